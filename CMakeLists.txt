@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.22)
+project(infini_train VERSION 0.1.0 LANGUAGES C CXX)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(cuda_found ON)
+endif()
+
+option(USE_CUDA "Build the CUDA back end" ${cuda_found})
+option(USE_OMP "Run CPU kernels on several threads" ON)
+option(USE_ONEDNN "Multiply CPU matrices with oneDNN; Eigen otherwise" ON)
+option(INFINI_TRAIN_BUILD_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
+option(INFINI_TRAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(INFINI_TRAIN_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(cmake/compiler.cmake)
+include(third_party/dependencies.cmake)
+
+add_subdirectory(infini_train)
+if(INFINI_TRAIN_BUILD_PROGRAMS)
+  add_subdirectory(example)
+  add_subdirectory(tools)
+endif()
+if(INFINI_TRAIN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,14 @@
+file(GLOB sources CONFIGURE_DEPENDS */*.cc)
+add_library(infini_train ${sources})
+add_library(infini_train::infini_train ALIAS infini_train)
+
+target_compile_features(infini_train PUBLIC cxx_std_20)
+target_include_directories(infini_train PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(infini_train
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::glog PkgConfig::pcre2 PkgConfig::utf8proc Threads::Threads ZLIB::ZLIB)
+if(USE_OMP)
+  target_link_libraries(infini_train PRIVATE OpenMP::OpenMP_CXX)
+else()
+  target_compile_options(infini_train PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd;-Wno-unknown-pragmas>")
+endif()

@@ -1,0 +1,21 @@
+file(GLOB sources CONFIGURE_DEPENDS */*.cc)
+add_executable(unit_tests ${sources})
+target_link_libraries(unit_tests PRIVATE infini_train GTest::gmock GTest::gtest_main ZLIB::ZLIB)
+# Test bodies only call the library, and unoptimised they compile in half the time.
+target_compile_options(unit_tests PRIVATE -O0)
+
+include(GoogleTest)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+# Each test/programs/*_test.py is a unittest script that runs the built programs, most of them beside
+# PyTorch or Transformers. Exit status 77 says that it had to skip.
+find_program(ORACLE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin)
+if(INFINI_TRAIN_BUILD_PROGRAMS AND ORACLE_PYTHON)
+  file(GLOB scripts CONFIGURE_DEPENDS programs/*_test.py)
+  foreach(script ${scripts})
+    cmake_path(GET script STEM name)
+    add_test(NAME programs.${name} COMMAND ${ORACLE_PYTHON} ${script})
+    set_tests_properties(programs.${name} PROPERTIES
+      ENVIRONMENT INFINI_TRAIN_BUILD=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77)
+  endforeach()
+endif()
