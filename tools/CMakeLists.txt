@@ -1,0 +1,2 @@
+add_executable(infini_tokenize infini_tokenize/main.cc)
+target_link_libraries(infini_tokenize PRIVATE infini_train gflags)

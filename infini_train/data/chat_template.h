@@ -15,6 +15,8 @@ struct Message {
   std::string content;
   std::string reasoning;  // An answer's chain of thought, which only Qwen3 writes out.
   bool train = true;      // False keeps an answer out of the loss.
+
+  bool supervised() const { return train && role == "assistant"; }
 };
 
 // The local date as chat templates write it: "26 Jul 2024".
@@ -33,6 +35,17 @@ class ChatTemplate {
   std::vector<int64_t> EncodePrompt(std::span<const Message> messages) const;
   // The ids that end an answer.
   std::vector<int64_t> stop_ids() const;
+
+ private:
+  std::vector<Message> Arrange(std::span<const Message> messages) const;
+  void AppendTurn(Example& chat, const Message& message) const;
+  void AppendOpenTurn(Example& chat, const Message& message) const;
+  int64_t SpecialId(const std::string& token) const;
+  int64_t EndOfTurnId() const;
+
+  const Tokenizer* tokenizer_;
+  ChatStyle style_;
+  std::string date_;
 };
 
 }  // namespace infini_train::data

@@ -10,6 +10,8 @@ namespace infini_train::data {
 struct Example {
   std::vector<int64_t> ids;
   std::vector<bool> supervised;
+  // Running text can go on in another sequence. An answer cannot, since it would lose its question.
+  bool divisible = false;
 
   void Append(std::span<const int64_t> more, bool is_supervised) {
     ids.insert(ids.end(), more.begin(), more.end());

@@ -10,6 +10,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "infini_train/data/chat_style.h"
+
 namespace infini_train::data {
 
 // What a tokenizer knows besides how to split text.
@@ -18,8 +20,8 @@ struct Vocabulary {
   std::unordered_map<std::string, int64_t> special_ids;
   std::optional<int64_t> bos_id;
   std::optional<int64_t> eos_id;
-  std::vector<int64_t> prompt_prefix;  // What the model expects before any text: its BOS, or nothing.
-  std::string chat_template;           // Jinja source; empty for a model without one.
+  std::vector<int64_t> prompt_prefix;   // What the model expects before any text: its BOS, or nothing.
+  std::optional<ChatStyle> chat_style;  // Empty for a model without a chat template.
 };
 
 // Turns text into ids and back. Immutable, so threads may share one.

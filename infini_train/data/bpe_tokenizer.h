@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "infini_train/data/bpe.h"
+#include "infini_train/data/regex.h"
+#include "infini_train/data/tokenizer.h"
+
+namespace infini_train::data {
+
+// Tokens added after training, such as Qwen3's <think>, which are matched whole before any merging.
+class AddedTokens {
+ public:
+  struct Token {
+    std::string text;
+    int64_t id;
+  };
+
+  void Add(Token token);
+  // The longest token that starts `text`, which must not be empty; null if none does.
+  const Token* MatchStart(std::string_view text) const;
+
+ private:
+  std::vector<std::vector<Token>> by_first_byte_{256};  // Longest first.
+};
+
+struct ComposeStep {};
+struct PrefixSpaceStep {};
+
+// A step on the way from text to words, applied to each piece that the step before it leaves. A Regex cuts
+// around each of its matches.
+using SplitStep = std::variant<AddedTokens, ComposeStep, PrefixSpaceStep, Regex>;
+
+class BpeTokenizer : public Tokenizer {
+ public:
+  BpeTokenizer(Vocabulary vocabulary, std::vector<SplitStep> steps, Bpe bpe)
+      : Tokenizer(std::move(vocabulary)), steps_(std::move(steps)), bpe_(std::move(bpe)) {}
+
+ private:
+  std::vector<int64_t> EncodeChunk(std::string_view text) const override;
+  void EncodePiece(std::string_view text, size_t step, std::vector<int64_t>& ids) const;
+
+  std::vector<SplitStep> steps_;
+  Bpe bpe_;
+};
+
+}  // namespace infini_train::data

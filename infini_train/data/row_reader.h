@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "infini_train/data/text_file.h"
+
+namespace infini_train::data {
+
+// The text of one JSON object, not yet parsed.
+struct Row {
+  std::string json;
+  int64_t line = 0;
+};
+
+// Whether a file holds JSON rows rather than plain text: by its name, or else by how it starts.
+bool HoldsRows(const TextFile& file);
+
+// Finds the rows of JSONL, or of a JSON array of any size, so that they can be parsed in parallel.
+class RowReader {
+ public:
+  explicit RowReader(TextFile& file) : file_(&file) {}
+
+  std::optional<Row> Next();
+
+ private:
+  bool SkipToRow();
+  size_t RowLength();
+
+  TextFile* file_;
+  bool in_array_ = false;
+};
+
+}  // namespace infini_train::data
