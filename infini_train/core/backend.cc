@@ -1,0 +1,39 @@
+#include "infini_train/core/backend.h"
+
+#include "infini_train/core/error.h"
+
+namespace infini_train {
+namespace {
+
+// Registered one by one, so that a CPU run never starts the CUDA driver.
+Backend* FindBackend(DeviceType type) {
+  if (type == DeviceType::kCpu) {
+    static Backend* const cpu = RegisterCpuBackend();
+    return cpu;
+  }
+  if (type == DeviceType::kCuda) {
+    static Backend* const cuda = RegisterCudaBackend();
+    return cuda;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+int DeviceCount(DeviceType type) {
+  const Backend* backend = FindBackend(type);
+  return backend != nullptr ? backend->device_count() : 0;
+}
+
+Backend& BackendOf(Device device) {
+  INFINI_CHECK(device.type != DeviceType::kMeta,
+               "this tensor has only a shape; call Initialize on its module first");
+  Backend* backend = FindBackend(device.type);
+  INFINI_CHECK(backend != nullptr, "device {} is not available: this build has no CUDA (USE_CUDA is off)",
+               device);
+  INFINI_CHECK(device.index >= 0 && device.index < backend->device_count(),
+               "device {} is not available: found {} of its kind", device, backend->device_count());
+  return *backend;
+}
+
+}  // namespace infini_train

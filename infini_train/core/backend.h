@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "infini_train/core/device.h"
+#include "infini_train/core/stream.h"
+
+namespace infini_train {
+
+// What the core needs from a kind of device besides its kernels. The defaults suit one that works
+// synchronously, as the CPU does.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual int device_count() const = 0;
+  virtual DeviceInfo Describe(int index) const = 0;
+
+  // Memory aligned to 256 bytes or more, or null if the device has too little left. Calls are few and
+  // large, because CachingAllocator stands in front.
+  virtual void* Allocate(int index, int64_t bytes) = 0;
+  virtual void Free(int index, void* memory, int64_t bytes) = 0;
+
+  // Copies in stream order. Either side may be on the host: a host source is free for reuse on return,
+  // and a host destination is filled once the stream is synchronized.
+  virtual void Copy(Stream stream, void* to, const void* from, int64_t bytes) = 0;
+
+  virtual void* DefaultStream(int /*index*/) { return nullptr; }
+  virtual void* CreateStream(int /*index*/) { return nullptr; }
+  virtual void Synchronize(Stream /*stream*/) {}
+  virtual void Wait(Stream /*waiter*/, Stream /*other*/) {}
+};
+
+// Fails with the reason if there is no such device.
+Backend& BackendOf(Device device);
+
+// Each back end's one entry point, which registers its kernels. The core calls them by name on first
+// use, so a static link keeps them. The CUDA one returns null in a build without CUDA.
+Backend* RegisterCpuBackend();
+Backend* RegisterCudaBackend();
+
+}  // namespace infini_train

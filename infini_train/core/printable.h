@@ -1,0 +1,17 @@
+#pragma once
+
+#include <fmt/core.h>
+
+namespace infini_train {
+
+// Base for the fmt::formatter of a type that has a ToString.
+struct ToStringFormatter {
+  constexpr auto parse(fmt::format_parse_context& context) const { return context.begin(); }
+
+  template <typename T>
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", ToString(value));
+  }
+};
+
+}  // namespace infini_train

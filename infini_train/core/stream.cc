@@ -1,0 +1,36 @@
+#include "infini_train/core/stream.h"
+
+#include <vector>
+
+#include "infini_train/core/backend.h"
+
+namespace infini_train {
+namespace {
+
+thread_local std::vector<Stream> guarded_streams;
+
+}  // namespace
+
+Stream Stream::Create(Device device) { return {device, BackendOf(device).CreateStream(device.index)}; }
+
+Stream Stream::Current(Device device) {
+  for (auto stream = guarded_streams.rbegin(); stream != guarded_streams.rend(); ++stream) {
+    if (stream->device == device) return *stream;
+  }
+  return {device, BackendOf(device).DefaultStream(device.index)};
+}
+
+void Stream::Synchronize() const { BackendOf(device).Synchronize(*this); }
+
+void Stream::WaitFor(Stream other) const {
+  if (other.device.type == device.type) {
+    BackendOf(device).Wait(*this, other);
+  } else {
+    other.Synchronize();
+  }
+}
+
+StreamGuard::StreamGuard(Stream stream) { guarded_streams.push_back(stream); }
+StreamGuard::~StreamGuard() { guarded_streams.pop_back(); }
+
+}  // namespace infini_train
