@@ -12,3 +12,6 @@ if(USE_OMP)
 else()
   target_compile_options(infini_train PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd;-Wno-unknown-pragmas>")
 endif()
+
+add_subdirectory(kernels/cpu)
+add_subdirectory(kernels/cuda)

@@ -1,0 +1,16 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+if(USE_ONEDNN)
+  list(FILTER sources EXCLUDE REGEX /gemm_eigen.cc$)
+  target_include_directories(infini_train SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(infini_train PRIVATE ${ONEDNN_LIBRARY})
+else()
+  list(FILTER sources EXCLUDE REGEX /gemm_onednn.cc$)
+endif()
+target_sources(infini_train PRIVATE ${sources})
+target_link_libraries(infini_train PRIVATE Eigen3::Eigen)
+
+# Without the first two, GCC vectorises no loop that holds a square root or a select. Neither changes a result.
+target_compile_options(infini_train PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(infini_train PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-march=x86-64-v3>")
+endif()
