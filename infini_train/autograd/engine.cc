@@ -1,0 +1,149 @@
+#include "infini_train/autograd/engine.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "infini_train/autograd/graph.h"
+#include "infini_train/kernels/raw.h"
+
+namespace infini_train {
+namespace {
+
+using autograd::Edge;
+using autograd::Node;
+
+// One call of Backward. Nodes run from the newest to the oldest, so each runs after all its consumers.
+class BackwardPass final : public autograd::Gradients {
+ public:
+  explicit BackwardPass(BackwardOptions options) : options_(options) {}
+
+  void Run(const std::vector<Edge>& roots, std::span<const Tensor> grads) {
+    Discover(roots);
+    for (size_t i = 0; i < roots.size(); ++i) Deliver(roots[i], grads[i]);
+    SignalLeaves(roots);
+    while (!tasks_.empty()) {
+      running_ = std::move(tasks_.extract(std::prev(tasks_.end())).mapped());
+      RunNode(*running_.node);
+      SignalLeaves(running_.node->inputs);
+    }
+  }
+
+  const Tensor& output(int index) const override { return running_.output_grads.at(index); }
+  bool Needs(int input) const override { return running_.node->inputs.at(input).source != nullptr; }
+  void Add(int input, Tensor grad) override { Deliver(running_.node->inputs.at(input), std::move(grad)); }
+  raw::Destination Into(int input) override {
+    return Needs(input) ? DestinationOf(running_.node->inputs[input]) : raw::Destination();
+  }
+
+ private:
+  struct Task {
+    Node* node = nullptr;
+    std::vector<Tensor> output_grads;
+  };
+
+  // Finds the nodes that the roots depend on, and counts the uses of each leaf among them.
+  void Discover(const std::vector<Edge>& roots) {
+    std::vector<const std::vector<Edge>*> unvisited = {&roots};
+    while (!unvisited.empty()) {
+      const std::vector<Edge>& edges = *unvisited.back();
+      unvisited.pop_back();
+      for (const Edge& edge : edges) {
+        if (edge.source == nullptr) continue;
+        Node* node = edge.source->node.get();
+        if (node == nullptr) {
+          ++leaf_uses_[edge.source.get()];
+        } else if (!tasks_.contains(node->sequence)) {
+          INFINI_CHECK(node->backward, "[{}] backward has already run and freed this graph; see retain_graph",
+                       node->name);
+          tasks_[node->sequence] = {node, std::vector<Tensor>(node->output_count)};
+          unvisited.push_back(&node->inputs);
+        }
+      }
+    }
+  }
+
+  void RunNode(Node& node) {
+    std::vector<Tensor>& grads = running_.output_grads;
+    try {
+      if (std::any_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined))) node.backward(*this);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      Fail("[{} backward] {}", node.name, error.what());
+    }
+    grads.clear();
+    if (!options_.retain_graph) node.backward = nullptr;
+  }
+
+  void SignalLeaves(const std::vector<Edge>& edges) {
+    for (const Edge& edge : edges) {
+      AutogradState* leaf = edge.source.get();
+      if (leaf == nullptr || leaf->node != nullptr) continue;
+      if (--leaf_uses_[leaf] == 0 && leaf->on_grad_ready) leaf->on_grad_ready();
+    }
+  }
+
+  Tensor& PendingGrad(const AutogradState& result) {
+    return tasks_.at(result.node->sequence).output_grads[result.output];
+  }
+
+  raw::Destination DestinationOf(const Edge& edge) {
+    AutogradState& source = *edge.source;
+    const bool is_leaf = source.node == nullptr;
+    Tensor& grad = is_leaf ? source.grad_buffer : PendingGrad(source);
+    const bool accumulate = is_leaf ? std::exchange(source.has_grad, true) : grad.defined();
+    if (!grad.defined()) {
+      grad = Tensor::Empty(edge.shape, edge.dtype, edge.device);
+    } else if (!is_leaf && !(grad.IsSoleOwner() && grad.is_contiguous())) {
+      grad =
+          raw::Clone(grad, edge.dtype, edge.device);  // Another input may have been handed the same tensor.
+    }
+    return {grad, accumulate};
+  }
+
+  void Deliver(const Edge& edge, Tensor grad) {
+    if (edge.source == nullptr || !grad.defined()) return;
+    INFINI_CHECK(BroadcastShapes("backward", edge.shape, grad.shape()) == grad.shape(),
+                 "a gradient of shape {} does not belong to a tensor of shape {}", grad.shape(), edge.shape);
+    if (grad.device() != edge.device) grad = raw::Clone(grad, grad.dtype(), edge.device);
+
+    const bool fits = grad.shape() == edge.shape && grad.dtype() == edge.dtype;
+    if (fits && edge.source->node != nullptr && !PendingGrad(*edge.source).defined()) {
+      PendingGrad(*edge.source) = std::move(grad);
+    } else {
+      raw::SumInto(DestinationOf(edge), grad);
+    }
+  }
+
+  const BackwardOptions options_;
+  std::map<uint64_t, Task> tasks_;  // By sequence number.
+  std::unordered_map<AutogradState*, int64_t> leaf_uses_;
+  Task running_;
+};
+
+}  // namespace
+
+void Backward(const Tensor& loss, BackwardOptions options) {
+  INFINI_CHECK(loss.requires_grad(), "[backward] this tensor depends on nothing that requires a gradient");
+  INFINI_CHECK(loss.numel() == 1, "[backward] shape {} is not a single value; pass its gradient too",
+               loss.shape());
+  const Tensor one = loss.NewEmpty(loss.shape());
+  raw::Fill(one, 1);
+  Backward({&loss, 1}, {&one, 1}, options);
+}
+
+void Backward(std::span<const Tensor> results, std::span<const Tensor> grads, BackwardOptions options) {
+  INFINI_CHECK(results.size() == grads.size(), "[backward] got {} results and {} gradients", results.size(),
+               grads.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    INFINI_CHECK(!grads[i].defined() || grads[i].shape() == results[i].shape(),
+                 "[backward] a result of shape {} got a gradient of shape {}", results[i].shape(),
+                 grads[i].shape());
+  }
+  const autograd::ModeGuard plain({.record = false});
+  BackwardPass(options).Run(std::vector<Edge>(results.begin(), results.end()), grads);
+}
+
+}  // namespace infini_train

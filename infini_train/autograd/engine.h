@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "infini_train/core/tensor.h"
+
+namespace infini_train {
+
+struct BackwardOptions {
+  // Keeps saved tensors, so that the graph can be run again.
+  bool retain_graph = false;
+};
+
+// Adds the gradient of a single value to the grad() of each leaf that it depends on.
+void Backward(const Tensor& loss, BackwardOptions options = {});
+
+// Likewise from any results, given their gradients. Results that need no gradient are passed over.
+void Backward(std::span<const Tensor> results, std::span<const Tensor> grads, BackwardOptions options = {});
+
+}  // namespace infini_train

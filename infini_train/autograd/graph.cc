@@ -1,0 +1,60 @@
+#include "infini_train/autograd/graph.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace infini_train::autograd {
+
+const Tensor& Saved::operator*() const {
+  INFINI_CHECK(!tensor_.defined() || tensor_.storage()->version() == version_,
+               "a {} tensor of shape {} was changed in place after it was saved for backward",
+               tensor_.dtype(), tensor_.shape());
+  return tensor_;
+}
+
+Edge::Edge(const Tensor& input) {
+  if (!input.defined()) return;
+  source = input.autograd();
+  shape = input.shape();
+  dtype = input.dtype();
+  device = input.device();
+}
+
+void Node::Attach(std::string_view name, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                  BackwardFunction backward) {
+  static std::atomic<uint64_t> next_sequence = 0;
+  const auto node = std::make_shared<Node>();
+  node->name = name;
+  node->sequence = next_sequence++;
+  node->inputs = std::vector<Edge>(inputs.begin(), inputs.end());
+  node->backward = std::move(backward);
+  for (const Tensor& output : outputs) {
+    const int index = node->output_count++;
+    if (!output.defined() || !IsFloating(output.dtype())) continue;
+    INFINI_CHECK(!output.requires_grad(), "[{}] recorded an output that already has a history", name);
+    output.set_requires_grad().autograd()->node = node;
+    output.autograd()->output = index;
+  }
+}
+
+// Frees the nodes that only this one keeps alive in a loop. Left to the destructors, a deep graph would
+// recurse through the whole stack.
+Node::~Node() {
+  std::vector<Edge> edges = std::move(inputs);
+  while (!edges.empty()) {
+    const std::shared_ptr<AutogradState> source = std::move(edges.back().source);
+    edges.pop_back();
+    if (source.use_count() != 1 || source->node.use_count() != 1) continue;
+    std::vector<Edge>& orphans = source->node->inputs;
+    std::move(orphans.begin(), orphans.end(), std::back_inserter(edges));
+    orphans.clear();
+  }
+}
+
+bool IsRecording(std::span<const Tensor> inputs) {
+  return current_mode.record && std::any_of(inputs.begin(), inputs.end(), [](const Tensor& input) {
+           return input.defined() && input.requires_grad();
+         });
+}
+
+}  // namespace infini_train::autograd

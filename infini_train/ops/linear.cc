@@ -1,0 +1,91 @@
+#include "infini_train/ops/linear.h"
+
+#include "infini_train/autograd/graph.h"
+#include "infini_train/kernels/raw.h"
+
+namespace infini_train {
+namespace {
+
+using autograd::Gradients;
+using autograd::Record;
+using autograd::Saved;
+
+DType ProductDType(std::string_view op, const Tensor& a, const Tensor& b) {
+  const DType dtype = autograd::ComputeDType(a.dtype());
+  INFINI_CHECK(IsFloating(dtype) && dtype == autograd::ComputeDType(b.dtype()),
+               "[{}] cannot multiply {} by {}; convert one or use Autocast", op, a.dtype(), b.dtype());
+  return dtype;
+}
+
+// a b without recording, for operands of one dtype.
+Tensor BroadcastProduct(const Tensor& a, const Tensor& b) {
+  const auto leading = [](const Tensor& x) { return x.shape().Without(-1).Without(-1); };
+  const Shape batch = BroadcastShapes("matmul", leading(a), leading(b));
+  const auto batch_of = [&](int64_t rows, int64_t columns) {
+    Shape shape = batch;
+    shape.push_back(rows);
+    shape.push_back(columns);
+    return shape;
+  };
+  const auto stacked = [&](const Tensor& x) {
+    return raw::Reshape(raw::Expand(x, batch_of(x.size(-2), x.size(-1))),
+                        {batch.numel(), x.size(-2), x.size(-1)});
+  };
+  Tensor out = a.NewEmpty(batch_of(a.size(-2), b.size(-1)));
+  if (b.rank() == 2) {
+    raw::MatmulInto({raw::Rows(out)}, raw::Rows(a), b);
+  } else {
+    raw::MatmulInto({stacked(out)}, stacked(a), stacked(b));
+  }
+  return out;
+}
+
+}  // namespace
+
+Tensor Matmul(const Tensor& a, const Tensor& b) {
+  CheckSameDevice("matmul", {a, b});
+  INFINI_CHECK(a.rank() >= 2 && b.rank() >= 2 && a.size(-1) == b.size(-2),
+               "[matmul] shapes {} and {} do not match", a.shape(), b.shape());
+  const DType dtype = ProductDType("matmul", a, b);
+  const Tensor left = raw::Cast(a, dtype);
+  const Tensor right = raw::CastWeight(b, dtype);
+  Tensor out = BroadcastProduct(left, right);
+  Record("matmul", {a, b}, {out}, [a = Saved(left), b = Saved(right)](Gradients& grads) {
+    if (grads.Needs(0)) grads.Add(0, BroadcastProduct(grads.output(), raw::Transpose(*b)));
+    if (grads.Needs(1)) grads.Add(1, BroadcastProduct(raw::Transpose(*a), grads.output()));
+  });
+  return out;
+}
+
+DType CheckLinear(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  CheckSameDevice(op, {x, weight, bias});
+  INFINI_CHECK(x.rank() >= 1 && weight.rank() == 2 && x.size(-1) == weight.size(1),
+               "[{}] an input of shape {} does not match a weight of shape {}", op, x.shape(),
+               weight.shape());
+  INFINI_CHECK(!bias.defined() || bias.shape() == Shape{weight.size(0)},
+               "[{}] a bias of shape {} does not match a weight of shape {}", op, bias.shape(),
+               weight.shape());
+  return ProductDType(op, x, weight);
+}
+
+Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const DType dtype = CheckLinear("linear", x, weight, bias);
+  const Tensor rows = raw::Rows(raw::Cast(x, dtype));
+  const Tensor matrix = raw::CastWeight(weight, dtype);
+  Tensor out = rows.NewEmpty(x.shape().With(-1, weight.size(0)));
+  raw::MatmulInto({raw::Rows(out)}, rows, raw::Transpose(matrix), bias);
+
+  Record("linear", {x, weight, bias}, {out},
+         [x = Saved(weight.requires_grad() ? rows : Tensor()), weight = Saved(matrix)](Gradients& grads) {
+           const Tensor grad = raw::Rows(grads.output());
+           if (grads.Needs(0)) {
+             const auto [x_grad, accumulate] = grads.Into(0);
+             raw::MatmulInto({raw::Rows(x_grad), accumulate}, grad, *weight);
+           }
+           if (grads.Needs(1)) raw::MatmulInto(grads.Into(1), raw::Transpose(grad), *x);
+           grads.Add(2, grad);
+         });
+  return out;
+}
+
+}  // namespace infini_train

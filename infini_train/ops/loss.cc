@@ -1,0 +1,106 @@
+#include "infini_train/ops/loss.h"
+
+#include "infini_train/autograd/graph.h"
+#include "infini_train/kernels/raw.h"
+#include "infini_train/ops/elementwise.h"
+#include "infini_train/ops/embedding.h"
+#include "infini_train/ops/linear.h"
+#include "infini_train/ops/reduce.h"
+
+// Both ops work out their gradients during the forward pass, while the logits are at hand, for an output
+// gradient of kGradScale. Backward only rescales them.
+namespace infini_train {
+namespace {
+
+using autograd::Gradients;
+
+// Keeps the small probabilities of a large vocabulary from vanishing in float16.
+constexpr double kGradScale = 1024;
+
+// The kernel's arguments, but for the logits, for rows of `columns` logits.
+kernels::CrossEntropyArgs PlanLoss(const Tensor& x, int64_t columns, const Tensor& targets,
+                                   const CrossEntropyOptions& options, bool recording) {
+  CheckSameDevice("cross_entropy", {x, targets});
+  INFINI_CHECK(targets.shape() == x.shape().Without(-1),
+               "[cross_entropy] targets of shape {} do not match an input of shape {}", targets.shape(),
+               x.shape());
+  INFINI_CHECK(IsFloating(x.dtype()), "[cross_entropy] needs a floating input, not {}", x.dtype());
+  const int64_t classes = options.classes.value_or(columns);
+  INFINI_CHECK(classes > 0 && classes <= columns, "[cross_entropy] {} logits cannot hold {} classes", columns,
+               classes);
+  return {.losses = Tensor::Empty({targets.numel()}, Widen(x.dtype()), x.device()),
+          .targets = raw::Reshape(AsIndices("cross_entropy", targets), {targets.numel()}),
+          .classes = classes,
+          .grad_scale = recording ? kGradScale : 0};
+}
+
+void AddRescaled(Gradients& grads, int input, const Tensor& scaled_grad) {
+  if (!grads.Needs(input)) return;
+  const auto [grad, accumulate] = grads.Into(input);
+  raw::MapInto(kernels::MulAdd(), {grad, raw::Reshape(scaled_grad, grad.shape()), grads.output() / kGradScale,
+                                   accumulate ? grad : Tensor()});
+}
+
+Tensor Reduce(const Tensor& sum, const kernels::CrossEntropyArgs& args, Reduction reduction) {
+  if (reduction == Reduction::kSum) return sum;
+  return sum / Sum(raw::Map(kernels::IsNotNegative(), raw::Cast(args.targets, sum.dtype())));
+}
+
+// Equal chunks of whole 128-row tiles, which keep the products at full speed.
+int64_t DefaultChunkRows(int64_t rows, int64_t columns) {
+  const int64_t most = std::max<int64_t>((int64_t{1} << 28) / columns, 4096);
+  return RoundUp(CeilDiv(rows, CeilDiv(rows, most)), 128);
+}
+
+}  // namespace
+
+Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, CrossEntropyOptions options) {
+  const bool recording = autograd::IsRecording({logits});
+  kernels::CrossEntropyArgs args = PlanLoss(logits, logits.size(-1), targets, options, recording);
+  args.logits =
+      raw::Rows(recording ? raw::Clone(logits, logits.dtype(), logits.device()) : raw::Contiguous(logits));
+  if (targets.numel() > 0) kernels::cross_entropy(logits.device(), args);
+
+  const Tensor sum = Sum(args.losses);
+  autograd::Record("cross_entropy", {logits}, {sum},
+                   [grad = args.logits](Gradients& grads) { AddRescaled(grads, 0, grad); });
+  return Reduce(sum, args, options.reduction);
+}
+
+Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                          CrossEntropyOptions options, std::optional<int64_t> chunk_rows) {
+  const DType dtype = CheckLinear("linear_cross_entropy", x, weight);
+  const int64_t count = targets.numel();
+  const int64_t columns = weight.size(0);
+  const kernels::CrossEntropyArgs args =
+      PlanLoss(x, columns, targets, options, autograd::IsRecording({x, weight}));
+  INFINI_CHECK(count > 0 && chunk_rows.value_or(1) > 0,
+               "[linear_cross_entropy] needs at least one row, and one in a chunk");
+  const int64_t chunk = std::min(count, chunk_rows.value_or(DefaultChunkRows(count, columns)));
+
+  const Tensor rows = raw::Rows(raw::Cast(x, dtype));
+  const Tensor matrix = raw::CastWeight(weight, dtype);
+  const Tensor logits = rows.NewEmpty({chunk, columns});
+  const Tensor x_grad = autograd::IsRecording({x}) ? rows.NewEmpty(rows.shape()) : Tensor();
+  const Tensor weight_grad =
+      autograd::IsRecording({weight}) ? args.losses.NewEmpty(weight.shape()) : Tensor();
+  for (int64_t start = 0; start < count; start += chunk) {
+    const int64_t length = std::min(chunk, count - start);
+    const auto part = [&](const Tensor& whole) { return raw::Narrow(whole, 0, start, length); };
+    const Tensor scores = raw::Narrow(logits, 0, 0, length);
+    raw::MatmulInto({scores}, part(rows), raw::Transpose(matrix));
+    kernels::cross_entropy(x.device(),
+                           {part(args.losses), scores, part(args.targets), args.classes, args.grad_scale});
+    if (x_grad.defined()) raw::MatmulInto({part(x_grad)}, scores, matrix);
+    if (weight_grad.defined()) raw::MatmulInto({weight_grad, start > 0}, raw::Transpose(scores), part(rows));
+  }
+
+  const Tensor sum = Sum(args.losses);
+  autograd::Record("linear_cross_entropy", {x, weight}, {sum}, [x_grad, weight_grad](Gradients& grads) {
+    AddRescaled(grads, 0, x_grad);
+    AddRescaled(grads, 1, weight_grad);
+  });
+  return Reduce(sum, args, options.reduction);
+}
+
+}  // namespace infini_train

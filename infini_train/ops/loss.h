@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "infini_train/core/tensor.h"
+
+// Cross-entropy with class indices. A negative target, such as PyTorch's -100, is left out of the loss and
+// of the mean. The result is a single float32 value, or float64 for float64 input.
+namespace infini_train {
+
+enum class Reduction { kMean, kSum };
+
+struct CrossEntropyOptions {
+  Reduction reduction = Reduction::kMean;
+  // How many of the logits are real classes. The rest are padding, and get no probability.
+  std::optional<int64_t> classes;
+};
+
+// For logits (..., classes) and targets (...).
+Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, CrossEntropyOptions options = {});
+
+// CrossEntropy(Linear(x, weight), targets), holding the logits of at most `chunk_rows` rows at a time.
+// By default a chunk is about 2^28 logits.
+Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                          CrossEntropyOptions options = {}, std::optional<int64_t> chunk_rows = {});
+
+}  // namespace infini_train

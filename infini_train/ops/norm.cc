@@ -1,0 +1,82 @@
+#include "infini_train/ops/norm.h"
+
+#include "infini_train/autograd/graph.h"
+#include "infini_train/kernels/raw.h"
+
+namespace infini_train {
+namespace {
+
+using autograd::Gradients;
+using autograd::Saved;
+
+Tensor DenseRows(const Tensor& x) { return x.defined() ? raw::Rows(raw::Contiguous(x)) : x; }
+
+void CheckNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, const Tensor& bias) {
+  CheckSameDevice("norm", {x, branch, weight, bias});
+  INFINI_CHECK(IsFloating(x.dtype()), "[norm] needs a floating tensor, not {}", x.dtype());
+  const Shape row = {x.size(-1)};
+  INFINI_CHECK(weight.shape() == row && (!bias.defined() || bias.shape() == row),
+               "[norm] the weight and bias for an input of shape {} must have shape {}", x.shape(), row);
+  INFINI_CHECK(!branch.defined() || branch.shape() == x.shape(), "[norm] shapes {} and {} do not match",
+               x.shape(), branch.shape());
+  for (const Tensor* other : {&branch, &weight, &bias}) {
+    INFINI_CHECK(!other->defined() || Widen(other->dtype()) == Widen(x.dtype()),
+                 "[norm] cannot mix {} with {}", x.dtype(), other->dtype());
+  }
+}
+
+}  // namespace
+
+Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, const Tensor& bias,
+               NormOptions options) {
+  CheckNorm(x, branch, weight, bias);
+  const bool center = options.kind == NormKind::kLayer;
+  const bool recording = autograd::IsRecording({x, branch, weight, bias});
+  const Tensor rows = DenseRows(x);
+  const Tensor out = Tensor::Empty(x.shape(), autograd::ComputeDType(x.dtype()), x.device());
+  const Tensor sum = branch.defined() ? x.NewEmpty(x.shape()) : Tensor();
+  // Backward needs only the normalised values, which under autocast are half the size of the sum.
+  const Tensor normalized = recording ? out.NewEmpty(rows.shape()) : Tensor();
+  const Tensor inverse_std = Tensor::Empty({rows.size(0)}, Widen(x.dtype()), x.device());
+  const Tensor gain = raw::Contiguous(weight);
+  if (x.numel() > 0) {
+    kernels::norm(x.device(), {.out = DenseRows(out),
+                               .sum = DenseRows(sum),
+                               .normalized = normalized,
+                               .inverse_std = inverse_std,
+                               .x = rows,
+                               .branch = DenseRows(branch),
+                               .weight = gain,
+                               .bias = bias.defined() ? raw::Contiguous(bias) : bias,
+                               .epsilon = options.epsilon,
+                               .center = center});
+  }
+
+  const DType x_dtype = x.dtype();
+  const DType branch_dtype = branch.defined() ? branch.dtype() : x_dtype;
+  autograd::Record("norm", {x, branch, weight, bias}, {sum, out},
+                   [=, weight = Saved(gain)](Gradients& grads) {
+                     Tensor x_grad = grads.output(0);
+                     Tensor branch_grad;
+                     if (const Tensor& grad = grads.output(1); grad.defined() && grad.numel() > 0) {
+                       x_grad = Tensor::Empty(grad.shape(), x_dtype, grad.device());
+                       if (grads.Needs(1) && branch_dtype != x_dtype)
+                         branch_grad = Tensor::Empty(grad.shape(), branch_dtype, grad.device());
+                       kernels::norm_backward(grad.device(), {.x_grad = DenseRows(x_grad),
+                                                              .branch_grad = DenseRows(branch_grad),
+                                                              .weight_grad = grads.Into(2),
+                                                              .bias_grad = grads.Into(3),
+                                                              .out_grad = DenseRows(grad),
+                                                              .sum_grad = DenseRows(grads.output(0)),
+                                                              .normalized = normalized,
+                                                              .inverse_std = inverse_std,
+                                                              .weight = *weight,
+                                                              .center = center});
+                     }
+                     grads.Add(0, x_grad);
+                     grads.Add(1, branch_grad.defined() ? branch_grad : x_grad);
+                   });
+  return {branch.defined() ? sum : x, out};
+}
+
+}  // namespace infini_train
