@@ -1,0 +1,129 @@
+#include "infini_train/models/transformer.h"
+
+#include <cmath>
+
+#include "infini_train/ops/ops.h"
+
+namespace infini_train::models {
+namespace {
+
+NormOptions NormOf(const TransformerConfig& config) { return {config.norm, config.norm_epsilon}; }
+
+nn::LinearOptions IntoBranch(const TransformerConfig& config, bool bias) {
+  return {bias, config.init_stddev};
+}
+
+// The stream sums two branches per layer, so each starts smaller, as in GPT-2.
+nn::LinearOptions OutOfBranch(const TransformerConfig& config, bool bias) {
+  return {bias, config.init_stddev / std::sqrt(2.0 * config.layers)};
+}
+
+auto FunctionOf(Activation activation) {
+  if (activation == Activation::kGeluTanh) return GeluTanh;
+  if (activation == Activation::kGelu) return Gelu;
+  return activation == Activation::kRelu ? Relu : SwiGlu;
+}
+
+}  // namespace
+
+SelfAttention::SelfAttention(const TransformerConfig& config)
+    : head_size_(config.head_size), group_(config.heads / config.kv_heads) {
+  const int64_t packed_width = (config.heads + 2 * config.kv_heads) * head_size_;
+  qkv_ = AddChild<nn::Linear>("qkv", config.width, packed_width, IntoBranch(config, config.qkv_bias));
+  out_ = AddChild<nn::Linear>("out", config.heads * head_size_, config.width,
+                              OutOfBranch(config, config.attention_out_bias));
+  if (config.qk_norm) {
+    q_norm_ = AddChild<nn::Norm>("q_norm", head_size_, NormOf(config));
+    k_norm_ = AddChild<nn::Norm>("k_norm", head_size_, NormOf(config));
+  }
+}
+
+Tensor SelfAttention::Forward(const Tensor& x, const Placement& placement) const {
+  Tensor qkv = Reshape(qkv_(x), {x.size(0), x.size(1), -1, head_size_});
+  const int64_t kv_heads = qkv.size(2) / (group_ + 2);
+  if (q_norm_) {
+    const std::vector<Tensor> parts = Split(qkv, {group_ * kv_heads, kv_heads, kv_heads}, 2);
+    qkv = Cat({q_norm_(parts[0]), k_norm_(parts[1]), parts[2]}, 2);
+  }
+  if (placement.angles) qkv = Rope(qkv, kv_heads, *placement.angles);
+  return out_(
+      Reshape(CausalAttention(qkv, kv_heads, placement.packed_positions), {x.size(0), x.size(1), -1}));
+}
+
+Mlp::Mlp(const TransformerConfig& config) : activation_(FunctionOf(config.activation)) {
+  const int64_t up_width = config.mlp_width * (config.activation == Activation::kSwiGlu ? 2 : 1);
+  up_ = AddChild<nn::Linear>("up", config.width, up_width, IntoBranch(config, config.mlp_bias));
+  down_ = AddChild<nn::Linear>("down", config.mlp_width, config.width, OutOfBranch(config, config.mlp_bias));
+}
+
+Block::Block(const TransformerConfig& config)
+    : attention_norm_(AddChild<nn::Norm>("attention_norm", config.width, NormOf(config))),
+      attention_(AddChild<SelfAttention>("attention", config)),
+      mlp_norm_(AddChild<nn::Norm>("mlp_norm", config.width, NormOf(config))),
+      mlp_(AddChild<Mlp>("mlp", config)) {}
+
+Residual Block::Forward(const Residual& x, const Placement& placement) const {
+  const Normed before_attention = attention_norm_(x.sum, x.branch);
+  const Normed before_mlp = mlp_norm_(before_attention.sum, attention_(before_attention.out, placement));
+  return {before_mlp.sum, mlp_(before_mlp.out)};
+}
+
+Transformer::Transformer(const TransformerConfig& config) : config_(config) {
+  config.Check();
+  const double stddev = config.init_stddev;
+  tokens_ = AddChild<nn::Embedding>("tokens", config.vocab_size, config.width, stddev,
+                                    nn::Classifier::kRowMultiple);
+  if (config.rope) {
+    rope_.emplace(*config.rope, config.head_size);
+  } else {
+    positions_ = AddChild<nn::Embedding>("positions", config.max_length, config.width, stddev);
+  }
+  blocks_ = AddChild<nn::ModuleList<Block>>("blocks", config.layers, config);
+  norm_ = AddChild<nn::Norm>("norm", config.width, NormOf(config));
+  head_ = config.tied_head ? AddChild<nn::Classifier>("head", *tokens_)
+                           : AddChild<nn::Classifier>("head", config.width, config.vocab_size, stddev);
+}
+
+Tensor Transformer::Features(const Tokens& tokens) const {
+  const Tensor& ids = tokens.ids;
+  INFINI_CHECK(ids.rank() == 2 && ids.numel() > 0, "[transformer] needs ids of shape (batch,length), not {}",
+               ids.shape());
+  INFINI_CHECK(ids.size(1) <= max_length(),
+               "a sequence of {} tokens is longer than the model's context of {}", ids.size(1), max_length());
+  const Tensor positions =
+      tokens.positions.defined() ? tokens.positions : Arange(ids.size(1), DType::kInt64, ids.device());
+
+  Placement placement{.packed_positions = tokens.positions};
+  Residual x{.sum = tokens_(ids)};
+  if (rope_) {
+    placement.angles = rope_->AnglesAt(positions);
+  } else {
+    x.sum = x.sum + positions_(positions);
+  }
+  for (const auto& block : *blocks_) x = block(x, placement);
+  return norm_(x.sum, x.branch).out;
+}
+
+Tensor Transformer::Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const {
+  return head_->Loss(Features(tokens), targets, reduction);
+}
+
+Tensor Transformer::NextTokenLogits(const Tensor& ids) const {
+  return head_(Reshape(Narrow(Features({ids}), 1, ids.size(1) - 1, 1), {ids.size(0), -1}));
+}
+
+double Transformer::TrainingFlopsPerToken(int64_t length) const {
+  // A weight costs two operations forward, two for the input's gradient, and two for its own if it has one.
+  const auto products = [](const nn::Module& module) {
+    double flops = 0;
+    for (const nn::Parameter& parameter : module.Parameters()) {
+      if (parameter.shape.rank() == 2)
+        flops += (parameter.value.requires_grad() ? 6.0 : 4.0) * parameter.shape.numel();
+    }
+    return flops;
+  };
+  const double causal_attention = 6.0 * config_.layers * config_.heads * config_.head_size * length;
+  return products(*blocks_) + products(*head_) + causal_attention;
+}
+
+}  // namespace infini_train::models

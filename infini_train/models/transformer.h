@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+
+#include "infini_train/models/config.h"
+#include "infini_train/models/language_model.h"
+#include "infini_train/models/rope.h"
+#include "infini_train/nn/layers.h"
+
+// A decoder-only transformer with norms before each branch: GPT-2, LLaMA and Qwen by configuration.
+namespace infini_train::models {
+
+// Where the tokens stand, as each block needs to know it.
+struct Placement {
+  Tensor packed_positions;
+  std::optional<RopeAngles> angles;
+};
+
+// The residual stream is `sum + branch`. The next norm does that addition, in the same pass.
+struct Residual {
+  Tensor sum;
+  Tensor branch;
+};
+
+class SelfAttention : public nn::Module {
+ public:
+  explicit SelfAttention(const TransformerConfig& config);
+  Tensor Forward(const Tensor& x, const Placement& placement) const;
+
+ private:
+  int64_t head_size_;
+  int64_t group_;  // Query heads for each key head.
+  nn::Child<nn::Linear> qkv_, out_;
+  nn::Child<nn::Norm> q_norm_, k_norm_;
+};
+
+class Mlp : public nn::Module {
+ public:
+  explicit Mlp(const TransformerConfig& config);
+  Tensor Forward(const Tensor& x) const { return down_(activation_(up_(x))); }
+
+ private:
+  Tensor (*activation_)(const Tensor&);
+  nn::Child<nn::Linear> up_, down_;  // For SwiGLU, `up` holds the gate's rows and then the value's.
+};
+
+class Block : public nn::Module {
+ public:
+  explicit Block(const TransformerConfig& config);
+  Residual Forward(const Residual& x, const Placement& placement) const;
+
+ private:
+  nn::Child<nn::Norm> attention_norm_;
+  nn::Child<SelfAttention> attention_;
+  nn::Child<nn::Norm> mlp_norm_;
+  nn::Child<Mlp> mlp_;
+};
+
+class Transformer : public LanguageModel {
+ public:
+  explicit Transformer(const TransformerConfig& config);
+
+  // Logits of shape (batch, length, vocabulary).
+  Tensor Forward(const Tokens& tokens) const { return head_(Features(tokens)); }
+  Tensor Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const override;
+  Tensor NextTokenLogits(const Tensor& ids) const override;
+
+  const TransformerConfig& config() const { return config_; }
+  int64_t max_length() const override { return config_.max_length; }
+  double TrainingFlopsPerToken(int64_t length) const override;
+
+ private:
+  Tensor Features(const Tokens& tokens) const;
+
+  TransformerConfig config_;
+  std::optional<RopeTable> rope_;
+  nn::Child<nn::Embedding> tokens_, positions_;
+  nn::Child<nn::ModuleList<Block>> blocks_;
+  nn::Child<nn::Norm> norm_;
+  nn::Child<nn::Classifier> head_;
+};
+
+}  // namespace infini_train::models

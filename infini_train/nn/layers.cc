@@ -1,0 +1,49 @@
+#include "infini_train/nn/layers.h"
+
+#include <cmath>
+
+#include "infini_train/ops/embedding.h"
+#include "infini_train/ops/linear.h"
+#include "infini_train/ops/shape.h"
+
+namespace infini_train::nn {
+
+Linear::Linear(int64_t inputs, int64_t outputs, LinearOptions options)
+    : weight_(AddParameter("weight", {outputs, inputs},
+                           {.stddev = options.stddev.value_or(1 / std::sqrt(3.0 * inputs))})),
+      bias_(options.bias ? AddParameter("bias", {outputs}, {}) : Tensor()) {}
+
+Linear::Linear(const std::vector<Parameter>& weight_and_bias)
+    : weight_(AddParameter(weight_and_bias.at(0))),
+      bias_(weight_and_bias.size() > 1 ? AddParameter(weight_and_bias[1]) : Tensor()) {}
+
+Tensor Linear::Forward(const Tensor& x) const { return infini_train::Linear(x, weight_, bias_); }
+
+Embedding::Embedding(int64_t rows, int64_t width, double stddev, int64_t row_multiple)
+    : rows_(rows),
+      weight_(AddParameter("weight", {rows, width}, {.stddev = stddev}, RoundUp(rows, row_multiple))) {}
+
+Tensor Embedding::Forward(const Tensor& ids) const { return infini_train::Embedding(ids, weight_, rows_); }
+
+Classifier::Classifier(int64_t inputs, int64_t classes, double stddev)
+    : classes_(classes),
+      weight_(AddParameter("weight", {classes, inputs}, {.stddev = stddev}, RoundUp(classes, kRowMultiple))) {
+}
+
+Classifier::Classifier(const Embedding& tied)
+    : classes_(tied.Parameters()[0].shape[0]), weight_(AddParameter(tied.Parameters()[0])) {}
+
+Tensor Classifier::Forward(const Tensor& x) const {
+  return Narrow(infini_train::Linear(x, weight_), -1, 0, classes_);
+}
+
+Tensor Classifier::Loss(const Tensor& x, const Tensor& targets, Reduction reduction) const {
+  return LinearCrossEntropy(x, weight_, targets, {reduction, classes_});
+}
+
+Norm::Norm(int64_t width, NormOptions options)
+    : options_(options),
+      weight_(AddParameter("weight", {width}, {.mean = 1})),
+      bias_(options.kind == NormKind::kLayer ? AddParameter("bias", {width}, {}) : Tensor()) {}
+
+}  // namespace infini_train::nn

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+
+#include "infini_train/nn/module.h"
+#include "infini_train/ops/loss.h"
+#include "infini_train/ops/norm.h"
+
+namespace infini_train::nn {
+
+struct LinearOptions {
+  bool bias = true;
+  // Of the starting weights. By default they have the variance of PyTorch's, 1 / (3 inputs).
+  std::optional<double> stddev;
+};
+
+class Linear : public Module {
+ public:
+  Linear(int64_t inputs, int64_t outputs, LinearOptions options = {});
+
+  virtual Tensor Forward(const Tensor& x) const;
+
+  // (outputs, inputs)
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ protected:
+  // Shares another layer's parameters.
+  explicit Linear(const std::vector<Parameter>& weight_and_bias);
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+};
+
+// A table of vectors. Rows are padded to a multiple of `row_multiple`, for a tied Classifier's sake.
+class Embedding : public Module {
+ public:
+  Embedding(int64_t rows, int64_t width, double stddev = 1, int64_t row_multiple = 1);
+
+  virtual Tensor Forward(const Tensor& ids) const;
+
+ private:
+  int64_t rows_;
+  Tensor weight_;
+};
+
+// The linear layer, without bias, that scores many classes. Products are fastest on round sizes, so its
+// weight has padding rows, which neither of its results shows.
+class Classifier : public Module {
+ public:
+  static constexpr int64_t kRowMultiple = 128;
+
+  Classifier(int64_t inputs, int64_t classes, double stddev);
+  // Shares the embedding's weight.
+  explicit Classifier(const Embedding& tied);
+
+  virtual Tensor Forward(const Tensor& x) const;
+  // The cross-entropy of Forward's logits, which are never all held at once.
+  virtual Tensor Loss(const Tensor& x, const Tensor& targets, Reduction reduction) const;
+
+ private:
+  int64_t classes_;
+  Tensor weight_;
+};
+
+// LayerNorm, with a bias, or RMSNorm, without.
+class Norm : public Module {
+ public:
+  explicit Norm(int64_t width, NormOptions options = {});
+
+  Tensor Forward(const Tensor& x) const { return Forward(x, {}).out; }
+  Normed Forward(const Tensor& x, const Tensor& branch) const {
+    return AddNorm(x, branch, weight_, bias_, options_);
+  }
+
+ private:
+  NormOptions options_;
+  Tensor weight_;
+  Tensor bias_;
+};
+
+// Children named "0", "1", and so on.
+template <typename T>
+class ModuleList : public Module {
+ public:
+  template <typename... Args>
+  explicit ModuleList(int64_t count, const Args&... args) {
+    for (int64_t i = 0; i < count; ++i) items_.push_back(AddChild<T>(std::to_string(i), args...));
+  }
+
+  auto begin() const { return items_.begin(); }
+  auto end() const { return items_.end(); }
+
+ private:
+  std::vector<Child<T>> items_;
+};
+
+}  // namespace infini_train::nn

@@ -1,0 +1,135 @@
+#include "infini_train/nn/module.h"
+
+#include <algorithm>
+
+#include "infini_train/kernels/raw.h"
+#include "infini_train/ops/create.h"
+
+namespace infini_train::nn {
+namespace {
+
+void MoveTo(const Tensor& value, DType dtype, Device device) {
+  if (value.dtype() == dtype && value.device() == device) return;
+  value.SetData(device == Device::Meta() ? Tensor::Empty(value.shape(), dtype, device)
+                                         : raw::Clone(value, dtype, device));
+}
+
+}  // namespace
+
+void CopyState(const StateDict& to, const StateDict& from) {
+  for (const auto& [name, tensor] : from)
+    INFINI_CHECK(to.contains(name), "the state has an unexpected tensor '{}'", name);
+  for (const auto& [name, tensor] : to) {
+    INFINI_CHECK(from.contains(name), "the state lacks the tensor '{}'", name);
+    INFINI_CHECK(from.at(name).shape() == tensor.shape(), "the state's '{}' has shape {}, not {}", name,
+                 from.at(name).shape(), tensor.shape());
+  }
+  for (const auto& [name, tensor] : to) raw::Copy(tensor, from.at(name));
+}
+
+void Module::Initialize(Device device, uint64_t seed) {
+  std::vector<Parameter> fresh = Parameters();
+  std::erase_if(fresh, [](const Parameter& parameter) { return parameter.value.device() != Device::Meta(); });
+  Allocate(device);
+  for (const Parameter& parameter : fresh) {
+    const auto [mean, stddev] = parameter.init;
+    const Tensor value = parameter.Unpadded(parameter.value);
+    if (stddev == 0) {
+      raw::Fill(value, mean);
+    } else {
+      const Tensor noise =
+          Normal(value.shape(), RandomKey(seed).Fold(parameter.name), stddev, DType::kFloat32, device);
+      raw::MapInto(kernels::Affine{.shift = mean}, {value, noise});
+    }
+  }
+}
+
+void Module::Allocate(Device device) {
+  for (const Parameter& parameter : Parameters()) {
+    const Tensor& value = parameter.value;
+    if (value.device() == Device::Meta()) value.SetData(Zeros(value.shape(), value.dtype(), device));
+  }
+}
+
+void Module::To(Device device) {
+  for (const Parameter& parameter : Parameters()) MoveTo(parameter.value, parameter.value.dtype(), device);
+}
+
+void Module::To(DType dtype) {
+  for (const Parameter& parameter : Parameters()) MoveTo(parameter.value, dtype, parameter.value.device());
+}
+
+std::vector<Parameter> Module::Parameters() const {
+  std::vector<Parameter> all;
+  const auto collect = [&](const std::string& prefix, const Module& module) {
+    for (const Parameter& parameter : module.parameters_) {
+      const auto is_tied = [&](const Parameter& other) { return other.value.IsSame(parameter.value); };
+      if (std::any_of(all.begin(), all.end(), is_tied)) continue;
+      all.push_back(parameter);
+      all.back().name.insert(0, prefix);
+    }
+  };
+  collect("", *this);
+  for (const auto& [name, module] : Descendants()) collect(name + ".", *module);
+  return all;
+}
+
+int64_t Module::ParameterCount() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : Parameters()) count += parameter.shape.numel();
+  return count;
+}
+
+StateDict Module::State() const {
+  StateDict state;
+  for (const Parameter& parameter : Parameters()) state[parameter.name] = parameter.Unpadded(parameter.value);
+  return state;
+}
+
+std::vector<std::pair<std::string, std::shared_ptr<Module>>> Module::Descendants() const {
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> all;
+  for (const Slot& child : children_) {
+    all.emplace_back(child.name, child.module);
+    for (const auto& [name, module] : child.module->Descendants())
+      all.emplace_back(child.name + "." + name, module);
+  }
+  return all;
+}
+
+void Module::Replace(std::string_view name, std::shared_ptr<Module> module) {
+  for (Slot& child : children_) {
+    if (name.starts_with(child.name + "."))
+      return child.module->Replace(name.substr(child.name.size() + 1), module);
+    if (name != child.name) continue;
+    INFINI_CHECK(module != nullptr && child.accepts(*module), "the replacement for '{}' is of another class",
+                 name);
+    child.module = std::move(module);
+    return;
+  }
+  Fail("there is no module named '{}'", name);
+}
+
+Tensor Module::AddParameter(std::string name, const Shape& shape, Init init, int64_t rows) {
+  const Tensor value =
+      Tensor::Empty(rows > shape[0] ? shape.With(0, rows) : shape, DType::kFloat32, Device::Meta());
+  return AddParameter({std::move(name), value.set_requires_grad(), shape, init});
+}
+
+Tensor Module::AddParameter(Parameter parameter) {
+  CheckNewName(parameter.name);
+  return parameters_.emplace_back(std::move(parameter)).value;
+}
+
+const std::shared_ptr<Module>* Module::AddSlot(Slot slot) {
+  CheckNewName(slot.name);
+  return &children_.emplace_back(std::move(slot)).module;
+}
+
+void Module::CheckNewName(const std::string& name) const {
+  const auto has_name = [&](const auto& member) { return member.name == name; };
+  INFINI_CHECK(std::none_of(parameters_.begin(), parameters_.end(), has_name) &&
+                   std::none_of(children_.begin(), children_.end(), has_name),
+               "a module has two members named '{}'", name);
+}
+
+}  // namespace infini_train::nn

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "infini_train/core/tensor.h"
+
+namespace infini_train::nn {
+
+// A parameter's starting values: normally distributed, or all `mean` if `stddev` is zero.
+struct Init {
+  double mean = 0;
+  double stddev = 0;
+};
+
+struct Parameter {
+  std::string name;
+  Tensor value;
+  // The shape in files and state dicts. `value` may have more rows: padding that stays zero.
+  Shape shape = value.shape();
+  Init init;
+
+  // `like`, which is shaped as `value` is, without the padding.
+  Tensor Unpadded(const Tensor& like) const { return like.Alias(shape, like.strides(), like.offset()); }
+};
+
+using StateDict = std::map<std::string, Tensor>;
+
+// Copies each tensor of `from` into its namesake. Nothing is copied unless all names and shapes agree.
+void CopyState(const StateDict& to, const StateDict& from);
+
+// A module's handle to one of its children. It follows the child through Module::Replace.
+template <typename T>
+class Child;
+
+// A tree of named layers and their parameters. A module is built as shapes only, which costs no memory,
+// and gets its values from Initialize, or from Allocate and a loader.
+//
+//   class Mlp : public nn::Module {
+//    public:
+//     Tensor Forward(const Tensor& x) const { return down_(Relu(up_(x))); }
+//
+//    private:
+//     nn::Child<nn::Linear> up_ = AddChild<nn::Linear>("up", 784, 256);
+//     nn::Child<nn::Linear> down_ = AddChild<nn::Linear>("down", 256, 10);
+//   };
+class Module {
+ public:
+  Module() = default;
+  virtual ~Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+
+  // Gives starting values to each parameter that has none. They depend on the seed and the name alone.
+  void Initialize(Device device = {}, uint64_t seed = 0);
+  // Gives zeros to each parameter that has no values.
+  void Allocate(Device device = {});
+
+  // Moves or converts the parameters. Do it before making an optimizer for them.
+  void To(Device device);
+  void To(DType dtype);
+
+  // With dotted names, in the order of their making. A tied parameter appears once, under its first name.
+  std::vector<Parameter> Parameters() const;
+  int64_t ParameterCount() const;
+  // Views of the parameters without their padding. Writing to one changes the module.
+  StateDict State() const;
+  void LoadState(const StateDict& state) { CopyState(State(), state); }
+
+  // Every module below this one, with dotted names, parents first.
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> Descendants() const;
+  // Puts another module, of the same class or a derived one, in a descendant's place.
+  void Replace(std::string_view name, std::shared_ptr<Module> module);
+
+ protected:
+  // `rows` is the first dimension with padding, where the parameter needs some.
+  Tensor AddParameter(std::string name, const Shape& shape, Init init, int64_t rows = 0);
+  // Adds a parameter of another module under a second name, which ties the two.
+  Tensor AddParameter(Parameter parameter);
+
+  template <typename T, typename... Args>
+  Child<T> AddChild(std::string name, Args&&... args) {
+    const auto accepts = [](const Module& module) { return dynamic_cast<const T*>(&module) != nullptr; };
+    return Child<T>(AddSlot({std::move(name), std::make_shared<T>(std::forward<Args>(args)...), accepts}));
+  }
+
+ private:
+  struct Slot {
+    std::string name;
+    std::shared_ptr<Module> module;
+    bool (*accepts)(const Module&);
+  };
+
+  const std::shared_ptr<Module>* AddSlot(Slot slot);
+  void CheckNewName(const std::string& name) const;
+
+  std::vector<Parameter> parameters_;
+  std::deque<Slot> children_;  // A deque keeps the addresses that Child holds.
+};
+
+template <typename T>
+class Child {
+ public:
+  // No child, for a layer that a configuration leaves out.
+  Child() = default;
+  explicit Child(const std::shared_ptr<Module>* slot) : slot_(slot) {}
+
+  explicit operator bool() const { return slot_ != nullptr; }
+  T& operator*() const { return static_cast<T&>(**slot_); }
+  T* operator->() const { return &**this; }
+
+  template <typename... Args>
+  auto operator()(Args&&... args) const {
+    return (*this)->Forward(std::forward<Args>(args)...);
+  }
+
+ private:
+  const std::shared_ptr<Module>* slot_ = nullptr;
+};
+
+}  // namespace infini_train::nn

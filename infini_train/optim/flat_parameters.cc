@@ -1,0 +1,89 @@
+#include "infini_train/optim/flat_parameters.h"
+
+#include "infini_train/kernels/raw.h"
+#include "infini_train/ops/create.h"
+
+namespace infini_train::optim {
+namespace {
+
+// Keeps every parameter, and its 16-bit mirror, on a 256-byte boundary. The gaps stay zero.
+constexpr int64_t kParameterAlignment = 128;
+
+}  // namespace
+
+FlatParameters::FlatParameters(const std::vector<nn::Parameter>& parameters) {
+  int64_t total = 0;
+  for (const bool matrices : {true, false}) {
+    for (const nn::Parameter& parameter : parameters) {
+      const Tensor& value = parameter.value;
+      if (!value.requires_grad() || (value.rank() >= 2) != matrices) continue;
+      CheckSameDevice("optimizer", {parameters[0].value, value});
+      INFINI_CHECK(value.dtype() == DType::kFloat32 && value.autograd()->node == nullptr,
+                   "[optimizer] '{}' must be a float32 leaf; for lower precision, use Autocast",
+                   parameter.name);
+      entries_.push_back({parameter, {total, RoundUp(value.numel(), kParameterAlignment), matrices}});
+      total += entries_.back().range.length;
+    }
+  }
+  INFINI_CHECK(!entries_.empty(), "[optimizer] got no parameter that requires a gradient");
+
+  const Device device = parameters[0].value.device();
+  weights_ = Zeros({total}, DType::kFloat32, device);
+  for (const Entry& entry : entries_) {
+    raw::Copy(entry.In(weights_), entry.parameter.value);
+    entry.parameter.value.SetData(entry.In(weights_));
+  }
+  CachingAllocator::Of(device).ReleaseCache();  // The parameters' first homes.
+
+  grads_ = NewBuffer();
+  for (const Entry& entry : entries_) {
+    const Tensor& value = entry.parameter.value;
+    if (value.grad().defined()) raw::Copy(entry.In(grads_), value.grad());
+    value.autograd()->grad_buffer = entry.In(grads_);
+  }
+}
+
+Tensor FlatParameters::Entry::In(const Tensor& buffer) const {
+  return buffer.Alias(parameter.value.shape(), ContiguousStrides(parameter.value.shape()), range.offset);
+}
+
+Tensor FlatParameters::NewBuffer() const {
+  return Zeros(weights_.shape(), weights_.dtype(), weights_.device());
+}
+
+std::vector<FlatParameters::Range> FlatParameters::RangesWithGrad() const {
+  std::vector<Range> ranges;
+  for (const Entry& entry : entries_) {
+    const auto& [parameter, range] = entry;
+    const Tensor grad = parameter.value.grad();
+    if (!grad.defined()) continue;
+    INFINI_CHECK(parameter.value.storage() == weights_.storage(),
+                 "[optimizer] '{}' was moved, or given to another optimizer, after this one was made",
+                 parameter.name);
+    // A parameter that was frozen for a while has a new buffer.
+    if (grad.storage() != grads_.storage())
+      raw::Copy(parameter.value.autograd()->grad_buffer = entry.In(grads_), grad);
+
+    if (!ranges.empty() && ranges.back().decays == range.decays &&
+        ranges.back().offset + ranges.back().length == range.offset) {
+      ranges.back().length += range.length;
+    } else {
+      ranges.push_back(range);
+    }
+  }
+  return ranges;
+}
+
+void FlatParameters::ZeroGrad() const {
+  for (const Entry& entry : entries_) entry.parameter.value.ZeroGrad();
+}
+
+nn::StateDict FlatParameters::Views(const Tensor& buffer, std::string_view suffix) const {
+  nn::StateDict views;
+  for (const Entry& entry : entries_) {
+    views[entry.parameter.name + std::string(suffix)] = entry.parameter.Unpadded(entry.In(buffer));
+  }
+  return views;
+}
+
+}  // namespace infini_train::optim

@@ -1,0 +1,138 @@
+#include "infini_train/optim/optimizer.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "infini_train/kernels/raw.h"
+#include "infini_train/ops/create.h"
+#include "infini_train/ops/elementwise.h"
+
+namespace infini_train::optim {
+namespace {
+
+using kernels::StepState;
+
+constexpr int64_t kStepFields = sizeof(StepState) / sizeof(float);
+constexpr float kFirstLossScale = 65536;
+
+const OptimizerOptions& Checked(const OptimizerOptions& options) {
+  const auto check = [](std::string_view name, double value, double limit) {
+    INFINI_CHECK(value >= 0 && value < limit, "{} must be at least 0 and less than {}, not {}", name, limit,
+                 value);
+  };
+  check("the learning rate", options.learning_rate, INFINITY);
+  check("beta1", options.beta1, 1);
+  check("beta2", options.beta2, 1);
+  check("momentum", options.momentum, 1);
+  check("the weight decay", options.weight_decay, INFINITY);
+  check("the gradient clip", options.max_grad_norm, INFINITY);
+  INFINI_CHECK(static_cast<float>(options.epsilon) > 0, "epsilon must be positive, not {}", options.epsilon);
+  return options;
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options,
+                     const std::vector<std::string>& moment_names)
+    : options_(Checked(options)), parameters_(parameters) {
+  for (const std::string& name : moment_names) moments_.emplace_back(name, parameters_.NewBuffer());
+  const StepState first{.learning_rate = static_cast<float>(options.learning_rate),
+                        .loss_scale = options.dynamic_loss_scale ? kFirstLossScale : 1};
+  step_ = Tensor::FromHost(&first, {kStepFields}, DType::kFloat32, parameters_.weights().device());
+}
+
+Tensor Optimizer::Field(float StepState::* field) const {
+  static constexpr StepState kLayout{};
+  return raw::Select(step_, 0, &(kLayout.*field) - &kLayout.learning_rate);
+}
+
+void Optimizer::SetLearningRate(double learning_rate) {
+  raw::Fill(Field(&StepState::learning_rate), learning_rate);
+}
+
+Tensor Optimizer::ScaleLoss(const Tensor& loss) const {
+  return options_.dynamic_loss_scale ? loss * Field(&StepState::loss_scale) : loss;
+}
+
+void Optimizer::Step(const Tensor& loss) {
+  const Tensor& weights = parameters_.weights();
+  CheckSameDevice("optimizer", {weights, loss});
+  INFINI_CHECK(!loss.defined() || loss.numel() == 1, "[optimizer] a loss of shape {} is not a single value",
+               loss.shape());
+  const std::vector<FlatParameters::Range> ranges = parameters_.RangesWithGrad();
+
+  const Tensor squares = Zeros({}, DType::kFloat32, weights.device());
+  for (const auto& range : ranges) {
+    const Tensor grad = raw::Reshape(range.Of(parameters_.grads()), {1, -1, 1});
+    kernels::sum(grad.device(), {.out = {squares, true}, .in = grad, .square = true});
+  }
+  const Tensor updates = Field(&StepState::updates);
+  const Tensor loss_scale = Field(&StepState::loss_scale);
+  const Tensor calm_steps = Field(&StepState::calm_steps);
+  raw::MapInto(
+      kernels::PlanStep{options_.max_grad_norm, options_.dynamic_loss_scale, options_.beta1, options_.beta2},
+      {Field(&StepState::grad_norm), Field(&StepState::grad_scale), Field(&StepState::skipped), updates,
+       loss_scale, calm_steps, Field(&StepState::correction1), Field(&StepState::correction2),  // Outputs
+       squares, loss, updates, loss_scale, calm_steps});
+
+  // See Note [Mirrors]. One that is out of date stays so: a step may cover only some of the weights.
+  Storage& storage = *weights.storage();
+  const Tensor mirror = storage.mirror().version == storage.version() ? raw::MirrorOf(weights) : Tensor();
+  for (const auto& range : ranges) {
+    Slice slice{.weight = range.Of(weights),
+                .mirror = range.Of(mirror),
+                .grad = range.Of(parameters_.grads()),
+                .weight_decay = range.decays ? static_cast<float>(options_.weight_decay) : 0,
+                .step = static_cast<const StepState*>(step_.data())};
+    for (const auto& [name, moment] : moments_) slice.moments.push_back(range.Of(moment));
+    Update(slice);
+  }
+  if (mirror.defined()) storage.mirror().version = storage.version();
+}
+
+StepState Optimizer::ReadStep() const {
+  StepState state;
+  std::memcpy(&state, step_.ToVector().data(), sizeof(state));
+  return state;
+}
+
+nn::StateDict Optimizer::State() const {
+  nn::StateDict state = {{"updates", Field(&StepState::updates)}};
+  if (options_.dynamic_loss_scale) {
+    state["loss_scale"] = Field(&StepState::loss_scale);
+    state["calm_steps"] = Field(&StepState::calm_steps);
+  }
+  for (const auto& [name, moment] : moments_) state.merge(parameters_.Views(moment, "." + name));
+  return state;
+}
+
+Sgd::Sgd(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options)
+    : Optimizer(parameters, options, std::vector<std::string>(options.momentum != 0 ? 1 : 0, "momentum")) {}
+
+void Sgd::Update(const Slice& slice) const {
+  const Tensor velocity = slice.moments.empty() ? Tensor() : slice.moments[0];
+  raw::MapInto(kernels::SgdRule{slice.step, static_cast<float>(options().momentum), slice.weight_decay},
+               {slice.weight, slice.mirror, velocity, slice.weight, slice.grad, velocity});
+}
+
+void Adam::Update(const Slice& slice) const {
+  const kernels::AdamRule rule{.step = slice.step,
+                               .rate1 = static_cast<float>(1 - options().beta1),
+                               .rate2 = static_cast<float>(1 - options().beta2),
+                               .epsilon = static_cast<float>(options().epsilon),
+                               .l2_penalty = decoupled_ ? 0 : slice.weight_decay,
+                               .weight_decay = decoupled_ ? slice.weight_decay : 0};
+  const Tensor& mean = slice.moments[0];
+  const Tensor& square = slice.moments[1];
+  raw::MapInto(rule, {slice.weight, slice.mirror, mean, square, slice.weight, slice.grad, mean, square});
+}
+
+std::unique_ptr<Optimizer> MakeOptimizer(std::string_view name, const std::vector<nn::Parameter>& parameters,
+                                         const OptimizerOptions& options) {
+  if (name == "adamw") return std::make_unique<AdamW>(parameters, options);
+  if (name == "adam") return std::make_unique<Adam>(parameters, options);
+  INFINI_CHECK(name == "sgd", "'{}' is not an optimizer; use adamw, adam or sgd", name);
+  return std::make_unique<Sgd>(parameters, options);
+}
+
+}  // namespace infini_train::optim

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <vector>
+
+#include "infini_train/kernels/update_rules.h"
+#include "infini_train/nn/module.h"
+#include "infini_train/optim/flat_parameters.h"
+
+namespace infini_train::optim {
+
+// The settings have PyTorch's meanings.
+struct OptimizerOptions {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double momentum = 0;  // SGD's
+  // Applies to matrices and embeddings, not to biases and norm weights.
+  double weight_decay = 0;
+  // Gradients are scaled down to this global norm; 0 leaves them alone.
+  double max_grad_norm = 0;
+  // For float16: ScaleLoss multiplies by a factor that halves on overflow and doubles after a calm spell.
+  bool dynamic_loss_scale = false;
+};
+
+// A step clips, updates the float32 weights and refreshes their 16-bit mirror in one pass, without waiting
+// for the device. If the loss or any gradient is not finite, it changes nothing. Parameters that got no
+// gradient are left alone.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  void SetLearningRate(double learning_rate);
+  // What to call Backward on. It is `loss` itself without dynamic_loss_scale.
+  Tensor ScaleLoss(const Tensor& loss) const;
+  void Step(const Tensor& loss = {});
+  void ZeroGrad() { parameters_.ZeroGrad(); }
+
+  // How the last step went. Waits for the device.
+  kernels::StepState ReadStep() const;
+
+  // Views of all that a resumed run needs, named after the parameters. Writing to one changes the optimizer.
+  nn::StateDict State() const;
+
+  const OptimizerOptions& options() const { return options_; }
+
+ protected:
+  // A range of each flat buffer. `mirror` is undefined if there is none to keep up to date.
+  struct Slice {
+    Tensor weight;
+    Tensor mirror;
+    Tensor grad;
+    std::vector<Tensor> moments;
+    float weight_decay;
+    const kernels::StepState* step;  // On the device.
+  };
+
+  // Keeps one value per weight under each of `moment_names`.
+  Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options,
+            const std::vector<std::string>& moment_names);
+
+  virtual void Update(const Slice& slice) const = 0;
+
+ private:
+  Tensor Field(float kernels::StepState::* field) const;
+
+  OptimizerOptions options_;
+  FlatParameters parameters_;
+  std::vector<std::pair<std::string, Tensor>> moments_;
+  Tensor step_;  // A StepState.
+};
+
+class Sgd : public Optimizer {
+ public:
+  explicit Sgd(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options = {});
+
+ private:
+  void Update(const Slice& slice) const override;
+};
+
+// Weight decay joins the gradient.
+class Adam : public Optimizer {
+ public:
+  explicit Adam(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options = {})
+      : Adam(parameters, options, false) {}
+
+ protected:
+  Adam(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options, bool decoupled)
+      : Optimizer(parameters, options, {"exp_avg", "exp_avg_sq"}), decoupled_(decoupled) {}
+
+ private:
+  void Update(const Slice& slice) const override;
+
+  bool decoupled_;
+};
+
+// Weight decay acts straight on the weights.
+class AdamW : public Adam {
+ public:
+  explicit AdamW(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options = {})
+      : Adam(parameters, options, true) {}
+};
+
+// By name: "adamw", "adam" or "sgd".
+std::unique_ptr<Optimizer> MakeOptimizer(std::string_view name, const std::vector<nn::Parameter>& parameters,
+                                         const OptimizerOptions& options);
+
+}  // namespace infini_train::optim
