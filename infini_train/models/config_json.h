@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "infini_train/models/config.h"
+
+// Hugging Face's config.json, both ways.
+namespace infini_train::models {
+
+// All that is kept of a config.json.
+struct ModelSettings {
+  TransformerConfig config;
+  std::optional<int64_t> bos_id;
+  std::optional<int64_t> pad_id;
+  std::vector<int64_t> eos_ids;
+};
+
+// Refuses settings that change the arithmetic in a way that Transformer does not. Errors name `origin`.
+ModelSettings SettingsFromJson(std::string_view text, const std::filesystem::path& origin);
+// Also takes the end tokens of a generation_config.json beside the file.
+ModelSettings ReadSettings(const std::filesystem::path& path);
+// Fails if the configuration's family cannot express it.
+std::string SettingsToJson(const ModelSettings& settings);
+
+// For a model that names no special tokens: those of GPT-2 or LLaMA 3, if it has their vocabulary.
+ModelSettings WithUsualTokens(const TransformerConfig& config);
+
+inline std::string ConfigToJson(const TransformerConfig& config) { return SettingsToJson({config}); }
+inline TransformerConfig ConfigFromJson(std::string_view text,
+                                        const std::filesystem::path& origin = "config.json") {
+  return SettingsFromJson(text, origin).config;
+}
+
+}  // namespace infini_train::models
