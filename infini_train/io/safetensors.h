@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "infini_train/core/tensor.h"
 #include "infini_train/io/file.h"
@@ -20,6 +21,8 @@ class SafetensorsFile {
     DType dtype;
     Shape shape;
     int64_t offset;  // From the start of the file.
+
+    int64_t bytes() const { return shape.numel() * SizeOf(dtype); }
   };
 
   explicit SafetensorsFile(const std::filesystem::path& path);
@@ -32,6 +35,10 @@ class SafetensorsFile {
   const Entry& Find(const std::string& name, const Shape& shape) const;
   // `to` has the stored shape, and any dtype, strides and device.
   void Read(const std::string& name, const Tensor& to) const;
+  // The values as stored.
+  std::string_view Bytes(const Entry& entry) const {
+    return file_.bytes().substr(entry.offset, entry.bytes());
+  }
 
  private:
   MappedFile file_;

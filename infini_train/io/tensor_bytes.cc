@@ -1,0 +1,56 @@
+#include "infini_train/io/tensor_bytes.h"
+
+#include <algorithm>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "infini_train/kernels/raw.h"
+
+namespace infini_train::io {
+namespace {
+
+// Calls `body` on each run of rows. A run stays in the CPU's cache, which makes transposing it cheap.
+template <typename Body>
+void ForEachPiece(const Tensor& x, const Body& body) {
+  constexpr int64_t kPieceElements = 1 << 18;
+  if (x.numel() == 0) return;
+  if (x.rank() == 0) return body(x);
+  const int64_t rows = CeilDiv(kPieceElements, x.numel() / x.size(0));
+  for (int64_t row = 0; row < x.size(0); row += rows) {
+    body(raw::Narrow(x, 0, row, std::min(rows, x.size(0) - row)));
+  }
+}
+
+// Takes mapped pages out of the process's resident memory. Another use would read them again.
+void DropPages(const MappedFile& file, int64_t offset, int64_t bytes) {
+  const int64_t lead = offset % getpagesize();
+  madvise(const_cast<char*>(file.bytes().data()) + offset - lead, lead + bytes, MADV_DONTNEED);
+}
+
+}  // namespace
+
+void ReadTensor(const MappedFile& file, int64_t offset, DType dtype, const Tensor& to) {
+  INFINI_CHECK(offset >= 0 && offset + to.numel() * SizeOf(dtype) <= std::ssize(file.bytes()),
+               "{} is truncated: it ends inside a tensor", file.path().string());
+  ForEachPiece(to, [&](const Tensor& piece) {
+    const Tensor stored = Tensor::FromHost(file.bytes().data() + offset, piece.shape(), dtype, to.device());
+    if (piece.rank() == 2 && piece.stride(0) == 1) {
+      raw::Copy(raw::Transpose(piece), raw::Transpose(stored));  // Scatters the reads, not the writes.
+    } else {
+      raw::Copy(piece, stored);
+    }
+    DropPages(file, offset, stored.bytes());
+    offset += stored.bytes();
+  });
+}
+
+void AppendTensor(AtomicFile& file, const Tensor& from, DType dtype) {
+  ForEachPiece(from, [&](const Tensor& piece) {
+    const bool ready = piece.device() == Device::Cpu() && piece.dtype() == dtype && piece.is_contiguous();
+    const Tensor host = ready ? piece : raw::Clone(piece, dtype, Device::Cpu());
+    file.Write({static_cast<const char*>(host.data()), static_cast<size_t>(host.bytes())});
+  });
+}
+
+}  // namespace infini_train::io

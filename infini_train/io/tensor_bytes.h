@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "infini_train/core/tensor.h"
+#include "infini_train/io/file.h"
+
+// Moves a tensor's row-major values between a file and any device, dtype and strides. They go in small
+// pieces, so that memory never holds a second copy.
+namespace infini_train::io {
+
+// Fills `to` from values of `dtype` that start `offset` bytes into the file.
+void ReadTensor(const MappedFile& file, int64_t offset, DType dtype, const Tensor& to);
+
+void AppendTensor(AtomicFile& file, const Tensor& from, DType dtype);
+
+}  // namespace infini_train::io

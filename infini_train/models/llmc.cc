@@ -1,0 +1,150 @@
+#include "infini_train/models/llmc.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <memory>
+
+#include "infini_train/core/view.h"
+#include "infini_train/io/tensor_bytes.h"
+#include "infini_train/models/source.h"
+#include "infini_train/models/transformer.h"
+
+namespace infini_train::models {
+namespace {
+
+struct LlmcModel {
+  TransformerConfig config;
+  int64_t padding_values = 0;  // After the embedding.
+  std::string assumptions;
+};
+
+int64_t ValueCount(const TransformerConfig& config) { return Transformer(config).ParameterCount(); }
+
+LlmcModel DescribeLlmcGpt2(const io::LlmcHeader& header) {
+  const TransformerConfig config = LlmcGpt2Config(header);
+  config.Check();
+  INFINI_CHECK(config.width % config.heads == 0, "{} heads do not divide a width of {}", config.heads,
+               config.width);
+  INFINI_CHECK(LlmcPaddingRows(header) >= 0, "the padded vocabulary is smaller than the vocabulary");
+  return {config, LlmcPaddingRows(header) * config.width};
+}
+
+// The fractional fields are float32 bits in InfiniTrain's files, but llm.c cuts them to integers, which
+// loses the norm's epsilon and the MLP's width.
+LlmcModel DescribeLlmcLlama(const io::LlmcHeader& header, int64_t values) {
+  const auto& fields = header.fields;
+  const int64_t mlp_multiple = fields[7];
+  const int32_t epsilon = fields[8];
+  const int32_t theta = fields[9];
+  const bool scaled_rope = fields[10] != 0;
+  TransformerConfig config = WithLlamaLayers(
+      {.vocab_size = fields[1],
+       .max_length = fields[0],
+       .layers = fields[2],
+       .width = fields[5],
+       .heads = fields[3],
+       .kv_heads = fields[4],
+       .mlp_width = 1,
+       .norm_epsilon = epsilon == 0 ? 1e-5 : std::bit_cast<float>(epsilon),
+       .tied_head = false},
+      {.theta = std::bit_cast<float>(theta) >= 1 ? std::bit_cast<float>(theta) : static_cast<double>(theta),
+       .factor = scaled_rope ? 8.0 : 1.0});
+
+  const int64_t per_mlp_unit = 3 * config.layers * config.width;
+  const int64_t mlp_values = values - (ValueCount(config) - per_mlp_unit);
+  config.mlp_width = mlp_values / per_mlp_unit;
+  INFINI_CHECK(mlp_values > 0 && mlp_values % per_mlp_unit == 0 && mlp_multiple > 0 &&
+                   config.mlp_width % mlp_multiple == 0,
+               "its size fits no MLP width that is a multiple of {}; it is truncated or has another layout",
+               mlp_multiple);
+  return {config, 0,
+          fmt::format(", assuming an MLP width of {} from its size{}{}", config.mlp_width,
+                      epsilon == 0 ? ", a norm epsilon of 1e-5" : "",
+                      scaled_rope ? ", a RoPE scaling factor of 8" : "")};
+}
+
+LlmcModel DescribeLlmc(const io::MappedFile& file, const io::LlmcHeader& header, DType dtype) try {
+  INFINI_CHECK(header.version == kLlmcFloat32Version || header.version == kLlmcBFloat16Version,
+               "version {} is not supported, only {} (float32) and {} (bfloat16)", header.version,
+               kLlmcFloat32Version, kLlmcBFloat16Version);
+  const int64_t bytes = std::ssize(file.bytes()) - std::ssize(header.bytes());
+  LlmcModel model = header.magic == io::LlmcMagic::kGpt2 ? DescribeLlmcGpt2(header)
+                                                         : DescribeLlmcLlama(header, bytes / SizeOf(dtype));
+  const int64_t needed = (ValueCount(model.config) + model.padding_values) * SizeOf(dtype);
+  INFINI_CHECK(bytes == needed, "it is {}: its header calls for {} bytes of weights, but it holds {}",
+               bytes < needed ? "truncated" : "too long", needed, bytes);
+  return model;
+} catch (const Error& error) {
+  Fail("{}: {}", file.path().string(), error.what());
+}
+
+// In the file, RoPE pairs adjacent rows of a head. Ours pairs the head's two halves.
+Tensor InPairOrder(const Tensor& rows, int64_t head_size) {
+  return raw::Transpose(*raw::TryView(rows, {-1, 2, head_size / 2, rows.size(1)}), 1, 2);
+}
+
+}  // namespace
+
+std::vector<HubTensor> LlmcTensors(const TransformerConfig& config) {
+  // Each kind is stored for all blocks in turn.
+  std::vector<HubTensor> tensors = HubTensors(config);
+  const auto kind = [](const HubTensor& tensor) {
+    return std::pair(tensor.layer.llmc_name, tensor.parameter);
+  };
+  std::map<std::pair<std::string_view, std::string>, size_t> places;
+  for (HubTensor& tensor : tensors) {
+    places.emplace(kind(tensor), places.size());
+    tensor.layer.transposed = false;
+  }
+  std::ranges::stable_sort(tensors, {}, [&](const HubTensor& tensor) { return places.at(kind(tensor)); });
+  return tensors;
+}
+
+TransformerConfig LlmcGpt2Config(const io::LlmcHeader& header) {
+  const auto& fields = header.fields;
+  return {.vocab_size = fields[1],
+          .max_length = fields[0],
+          .layers = fields[2],
+          .width = fields[4],
+          .heads = fields[3]};
+}
+
+io::LlmcHeader LlmcGpt2Header(const TransformerConfig& config) {
+  io::LlmcHeader header = {io::LlmcMagic::kGpt2, kLlmcFloat32Version};
+  std::ranges::copy(std::array{config.max_length, config.vocab_size, config.layers, config.heads,
+                               config.width, RoundUp(config.vocab_size, 128)},
+                    header.fields.begin());
+  TransformerConfig described = LlmcGpt2Config(header);
+  described.init_stddev = config.init_stddev;
+  INFINI_CHECK(described == config,
+               "llm.c's format holds only GPT-2's own architecture (an MLP of four times the width, GELU by "
+               "tanh, a norm epsilon of 1e-5, a tied head), which this {} model does not have",
+               config.family);
+  return header;
+}
+
+ModelSource OpenLlmcModel(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const io::MappedFile>(path);
+  const bool llama = io::FindLlmcMagic(file->bytes()) == io::LlmcMagic::kLlama3;
+  const io::LlmcHeader header =
+      io::ReadLlmcHeader(*file, llama ? io::LlmcMagic::kLlama3 : io::LlmcMagic::kGpt2);
+  const DType dtype = header.version == kLlmcBFloat16Version ? DType::kBFloat16 : DType::kFloat32;
+  const LlmcModel model = DescribeLlmc(*file, header, dtype);
+
+  const auto load = [file, dtype, model](const nn::StateDict& state) {
+    int64_t offset = sizeof(io::LlmcHeader);
+    for (const HubTensor& tensor : LlmcTensors(model.config)) {
+      const Tensor rows = tensor.ViewOf(state.at(tensor.our_name()));
+      const bool rotated = tensor.layer.name.ends_with("q_proj") || tensor.layer.name.ends_with("k_proj");
+      io::ReadTensor(*file, offset, dtype, rotated ? InPairOrder(rows, model.config.head_size) : rows);
+      offset += (rows.numel() + (tensor.layer.llmc_name == "wte" ? model.padding_values : 0)) * SizeOf(dtype);
+    }
+  };
+  return {WithUsualTokens(model.config), path,
+          fmt::format("{} weights loaded from the llm.c file {}{}", model.config.family, path.string(),
+                      model.assumptions),
+          std::nullopt, load};
+}
+
+}  // namespace infini_train::models
