@@ -68,6 +68,8 @@ class Module {
   // With dotted names, in the order of their making. A tied parameter appears once, under its first name.
   std::vector<Parameter> Parameters() const;
   int64_t ParameterCount() const;
+  // That of the first parameter.
+  Device device() const { return Parameters().at(0).value.device(); }
   // Views of the parameters without their padding. Writing to one changes the module.
   StateDict State() const;
   void LoadState(const StateDict& state) { CopyState(State(), state); }

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "infini_train/data/loader.h"
+#include "infini_train/models/language_model.h"
+#include "infini_train/optim/optimizer.h"
+#include "infini_train/optim/schedule.h"
+#include "infini_train/train/evaluate.h"
+#include "infini_train/train/reporter.h"
+
+namespace infini_train::train {
+
+struct TrainerOptions {
+  int64_t last_step = 10;
+  // A step is `accumulation` micro-batches of `batch_size` sequences. Only their product changes the result.
+  int64_t batch_size = 4;
+  int64_t accumulation = 1;
+  // Of products and attention: see Autocast.
+  DType dtype = DType::kFloat32;
+  // Scales the optimizer's learning rate.
+  optim::Schedule schedule;
+  // Trains on the first step's sequences again and again.
+  bool overfit_single_batch = false;
+
+  // Runs after every `validate_every` steps, if that is not 0, and after the last.
+  std::optional<Validation> validation;
+  int64_t validate_every = 0;
+};
+
+// How far a run has come. With the weights and the optimizer's state, this is all that a resume needs.
+struct Progress {
+  int64_t steps = 0;
+  int64_t sequences = 0;
+};
+
+// Trains a language model on the mean loss of each step's supervised tokens.
+class Trainer {
+ public:
+  // The model and the optimizer must outlive the trainer.
+  Trainer(const models::LanguageModel& model, optim::Optimizer& optimizer, data::Loader loader,
+          TrainerOptions options, Progress progress = {});
+
+  // Steps to the last step, validating and reporting. `after_step` may return false to stop early.
+  void Run(Reporter& reporter, const std::function<bool(const StepReport&)>& after_step = {});
+
+  // One update, with the device's work complete. Fails once the loss or gradients have stayed non-finite.
+  StepReport Step();
+
+  const Progress& progress() const { return progress_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::vector<data::Batch> LoadStep(int64_t first_sequence) const;
+  Tensor AccumulateGradients(const std::vector<data::Batch>& batches) const;
+  std::optional<double> Utilization(int64_t length, double tokens_per_second);
+  void CheckDivergence(const StepReport& report, double loss_scale);
+
+  const models::LanguageModel& model_;
+  optim::Optimizer& optimizer_;
+  const data::Loader loader_;
+  const TrainerOptions options_;
+  const Device device_;
+  Progress progress_;
+
+  std::vector<data::Batch> upcoming_;  // Loaded while the device worked on the step before.
+  std::optional<Clock::time_point> last_step_end_;
+  std::optional<double> ideal_seconds_per_token_;
+  int64_t bad_steps_in_a_row_ = 0;
+};
+
+}  // namespace infini_train::train
