@@ -1,2 +1,5 @@
+add_library(infini_program STATIC common/program.cc)
+target_link_libraries(infini_program PUBLIC infini_train gflags PkgConfig::glog)
+
 add_executable(infini_tokenize infini_tokenize/main.cc)
-target_link_libraries(infini_tokenize PRIVATE infini_train gflags)
+target_link_libraries(infini_tokenize PRIVATE infini_program)

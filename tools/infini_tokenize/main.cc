@@ -1,6 +1,5 @@
 // Tokenizes text once, into a file that training maps instead of holding it in memory.
 
-#include <csignal>
 #include <filesystem>
 
 #include <gflags/gflags.h>
@@ -10,13 +9,13 @@
 #include "infini_train/data/token_file.h"
 #include "infini_train/io/file.h"
 #include "infini_train/io/llmc_header.h"
+#include "tools/common/program.h"
 
 DEFINE_string(tokenizer, "", "A tokenizer.json or its folder. Default: an id for each byte");
 DEFINE_string(input, "", "Text, JSONL or JSON, plain or gzipped; or a quoted glob of such files");
 DEFINE_string(output, "", "The llm.c token file to write");
 DEFINE_bool(add_special_tokens, true,
             "Put the model's BOS, if it expects one, before each document and its EOS after");
-DECLARE_bool(help);
 
 namespace infini_train {
 namespace {
@@ -63,20 +62,7 @@ void Tokenize() {
 }  // namespace infini_train
 
 int main(int argc, char** argv) {
-  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
-  try {
-    if (FLAGS_help) {
-      gflags::SetUsageMessage("--tokenizer DIR --input FILE --output FILE.bin");
-      gflags::ShowUsageWithFlagsRestrict(argv[0], "infini_tokenize/");
-      return 0;
-    }
-    INFINI_CHECK(argc == 1, "unexpected argument {}; put quotes around a glob, and write --flag=false",
-                 argv[1]);
-    infini_train::Tokenize();
-    return 0;
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", error.what());
-    return 1;
-  }
+  return infini_train::RunProgram(argc, argv,
+                                  "infini_tokenize --tokenizer DIR --input FILE --output FILE.bin",
+                                  "infini_tokenize/", infini_train::Tokenize);
 }

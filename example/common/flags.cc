@@ -1,0 +1,104 @@
+#include "example/common/flags.h"
+
+#include "infini_train/core/error.h"
+
+DEFINE_string(model, "",
+              "A preset with fresh weights (tiny, gpt2 or d12, d24, d36, d48, llama3.2-1b, llama3.2-3b, "
+              "llama3.1-8b), a "
+              "Hugging Face folder, a config.json, or owner/name in the local Hugging Face cache");
+DEFINE_string(llmc_filepath, "", "An llm.c weights file, instead of --model");
+DEFINE_string(tokenizer, "",
+              "A tokenizer.json or its folder. Default: the model's, else an id for each byte");
+DEFINE_string(tokenizer_bin, "", "An llm.c tokenizer file, which can only decode samples");
+
+DEFINE_string(input, "", "Training text, JSONL or JSON; or a quoted glob of such files");
+DEFINE_string(input_val, "", "Validation text, JSONL or JSON");
+DEFINE_string(input_bin, "", "A training token file, or a quoted glob of shards");
+DEFINE_string(input_val_bin, "", "A validation token file, or a quoted glob of shards");
+DEFINE_int32(batch_size, 4, "Sequences in a micro-batch");
+DEFINE_int32(sequence_length, 64, "Tokens in a sequence");
+DEFINE_int64(total_batch_size, 0,
+             "Tokens in a step, reached by accumulating micro-batches. 0 is one micro-batch");
+DEFINE_bool(shuffle, true, "Take the sequences in a fresh random order on each pass");
+DEFINE_uint64(seed, 42, "Seeds fresh weights, the order of the data, and sampling");
+DEFINE_bool(overfit_single_batch, false, "Train on the first step's sequences again and again");
+
+DEFINE_int64(num_iteration, 10, "The step to end at. 0 only evaluates, generates or exports");
+DEFINE_string(optimizer, "adamw", "adamw, adam or sgd");
+DEFINE_double(learning_rate, 1e-4, "The peak learning rate");
+DEFINE_double(beta1, 0.9, "Adam's decay of the mean gradient");
+DEFINE_double(beta2, 0.95, "Adam's decay of the mean squared gradient");
+DEFINE_double(weight_decay, 0, "Decay of matrices and embeddings");
+DEFINE_double(grad_clip, 1, "Scale gradients down to this global norm. 0 is off");
+DEFINE_string(lr_schedule, "constant",
+              "constant, cosine, linear, or wsd (constant, then linear over the last fifth)");
+DEFINE_int64(warmup_iterations, 0, "Steps over which the learning rate rises to its peak");
+DEFINE_double(final_lr_fraction, 0.1,
+              "The last step's learning rate as a fraction of the peak, unless it is constant");
+DEFINE_int64(val_loss_every, 0, "Validate after every so many steps, as well as at the end");
+DEFINE_int64(val_max_steps, 0, "Validate on only this many micro-batches. 0 is all");
+
+DEFINE_string(device, "auto", "cpu, cuda, cuda:N, or auto for a GPU if there is one");
+DEFINE_string(dtype, "auto",
+              "Of the products: float32, bfloat16, float16, or auto for bfloat16 where the hardware has it");
+
+DEFINE_string(prompt, "", "Text to continue, in each sample and at the end");
+DEFINE_bool(chat, false, "Treat --prompt as a user's message, in the model's chat format");
+DEFINE_int64(text_length, 64, "The most new tokens in a sample");
+DEFINE_int64(sample_every, 0, "Print a sample after every so many steps, and at the end");
+DEFINE_int64(freq_generate_txt, 0, "Another name for --sample_every");
+DEFINE_double(temperature, 1, "Of sampling. 0 always takes the likeliest token");
+DEFINE_int64(top_k, 0, "Sample among only this many of the likeliest tokens. 0 is all");
+
+DEFINE_string(metrics_file, "", "A file to which each step and validation appends a line of JSON");
+
+namespace infini_train::example {
+namespace {
+
+void CheckAtLeast(const char* flag, int64_t least) {
+  const int64_t value = std::stoll(gflags::GetCommandLineFlagInfoOrDie(flag).current_value);
+  INFINI_CHECK(value >= least, "--{} must be at least {}, not {}", flag, least, value);
+}
+
+void CheckNotBoth(const char* first, const char* second) {
+  const auto has_value = [](const char* flag) {
+    return IsGiven(flag) && !gflags::GetCommandLineFlagInfoOrDie(flag).current_value.empty();
+  };
+  INFINI_CHECK(!has_value(first) || !has_value(second), "give --{} or --{}, not both", first, second);
+}
+
+}  // namespace
+
+void CheckFlags() {
+  for (const char* flag : {"batch_size", "sequence_length"}) CheckAtLeast(flag, 1);
+  for (const char* flag : {"total_batch_size", "num_iteration", "warmup_iterations", "val_loss_every",
+                           "val_max_steps", "text_length", "sample_every", "freq_generate_txt", "top_k"}) {
+    CheckAtLeast(flag, 0);
+  }
+  CheckNotBoth("input", "input_bin");
+  CheckNotBoth("input_val", "input_val_bin");
+  CheckNotBoth("tokenizer", "tokenizer_bin");
+  CheckNotBoth("sample_every", "freq_generate_txt");
+  if (IsGiven("freq_generate_txt")) FLAGS_sample_every = FLAGS_freq_generate_txt;
+
+  constexpr int64_t kMaxStepTokens = int64_t{1} << 28;
+  const int64_t micro_batch = int64_t{FLAGS_batch_size} * FLAGS_sequence_length;
+  if (FLAGS_total_batch_size == 0) FLAGS_total_batch_size = micro_batch;
+  INFINI_CHECK(FLAGS_total_batch_size <= kMaxStepTokens,
+               "a step of {} tokens is more than the limit of {}; lower --batch_size or --total_batch_size",
+               FLAGS_total_batch_size, kMaxStepTokens);
+  INFINI_CHECK(FLAGS_total_batch_size % micro_batch == 0,
+               "--total_batch_size counts tokens, and {} is not a multiple of --batch_size times "
+               "--sequence_length, {}",
+               FLAGS_total_batch_size, micro_batch);
+  INFINI_CHECK(FLAGS_final_lr_fraction >= 0 && FLAGS_final_lr_fraction <= 1,
+               "--final_lr_fraction must be from 0 to 1, not {}", FLAGS_final_lr_fraction);
+
+  INFINI_CHECK(FLAGS_num_iteration == 0 || !FLAGS_input.empty() || !FLAGS_input_bin.empty(),
+               "training needs --input (text) or --input_bin (tokens); see --help");
+  INFINI_CHECK(FLAGS_val_loss_every == 0 || !FLAGS_input_val.empty() || !FLAGS_input_val_bin.empty(),
+               "--val_loss_every needs --input_val or --input_val_bin");
+  INFINI_CHECK(!FLAGS_chat || !FLAGS_prompt.empty(), "--chat needs a --prompt");
+}
+
+}  // namespace infini_train::example

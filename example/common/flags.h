@@ -1,0 +1,54 @@
+#pragma once
+
+#include <gflags/gflags.h>
+
+DECLARE_string(model);
+DECLARE_string(llmc_filepath);
+DECLARE_string(tokenizer);
+DECLARE_string(tokenizer_bin);
+
+DECLARE_string(input);
+DECLARE_string(input_val);
+DECLARE_string(input_bin);
+DECLARE_string(input_val_bin);
+DECLARE_int32(batch_size);
+DECLARE_int32(sequence_length);
+DECLARE_int64(total_batch_size);
+DECLARE_bool(shuffle);
+DECLARE_uint64(seed);
+DECLARE_bool(overfit_single_batch);
+
+DECLARE_int64(num_iteration);
+DECLARE_string(optimizer);
+DECLARE_double(learning_rate);
+DECLARE_double(beta1);
+DECLARE_double(beta2);
+DECLARE_double(weight_decay);
+DECLARE_double(grad_clip);
+DECLARE_string(lr_schedule);
+DECLARE_int64(warmup_iterations);
+DECLARE_double(final_lr_fraction);
+DECLARE_int64(val_loss_every);
+DECLARE_int64(val_max_steps);
+
+DECLARE_string(device);
+DECLARE_string(dtype);
+
+DECLARE_string(prompt);
+DECLARE_bool(chat);
+DECLARE_int64(text_length);
+DECLARE_int64(sample_every);
+DECLARE_double(temperature);
+DECLARE_int64(top_k);
+
+DECLARE_string(metrics_file);
+
+namespace infini_train::example {
+
+// Whether the command line set the flag.
+inline bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
+
+// Fails on a value out of range or on flags that contradict each other, and resolves aliases.
+void CheckFlags();
+
+}  // namespace infini_train::example
