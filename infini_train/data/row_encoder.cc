@@ -33,7 +33,7 @@ std::string OptionalStringField(const json& object, std::string_view key) {
 void RejectToolUse(const json& object) {
   for (const char* key : {"tools", "tool_calls", "function_call"}) {
     const json& value = Field(object, key);
-    INFINI_CHECK(value.empty() || value == "" || value == "[]", "\"{}\" is not supported", key);
+    INFINI_CHECK(value.empty() || value == json("") || value == "[]", "\"{}\" is not supported", key);
   }
 }
 

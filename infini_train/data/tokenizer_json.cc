@@ -88,7 +88,7 @@ Bpe ReadBpeModel(const json& model, Vocabulary& vocabulary) {
   CheckSupported(type == "BPE", fmt::format("a {} model", type));
   for (const char* key : {"byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const json& value = Field(model, key);
-    CheckSupported(value.is_null() || value == json(false) || value == 0 || value == "",
+    CheckSupported(value.is_null() || value == json(false) || value == 0 || value == json(""),
                    fmt::format("BPE with {}", key));
   }
 

@@ -1,8 +1,10 @@
 #include "infini_train/data/utf8.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
+#include <array>
+#include <map>
+#include <span>
+#include <vector>
 
 #include <utf8proc.h>
 
@@ -63,23 +65,46 @@ char32_t PopCharacter(std::string_view& text) {
   return character;
 }
 
+// utf8proc_map does all this, but takes quadratic time to order a long run of combining marks.
 std::string Compose(std::string_view text) {
+  constexpr auto kNfc = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   if (std::ranges::all_of(text, IsAscii)) return std::string(text);
-  uint8_t* composed = nullptr;
-  const ssize_t size = utf8proc_map(Unsigned(text), text.size(), &composed, UTF8PROC_COMPOSE);
-  INFINI_CHECK(size >= 0, "cannot normalize text: {}", utf8proc_errmsg(size));
-  const std::unique_ptr<uint8_t, void (*)(void*)> release(composed, std::free);
-  return {reinterpret_cast<const char*>(composed), static_cast<size_t>(size)};
+  std::vector<int32_t> characters;
+  std::multimap<int, int32_t> marks;  // By combining class, and then as they came.
+  const auto flush_marks = [&] {
+    for (const auto& [combining_class, mark] : marks) characters.push_back(mark);
+    marks.clear();
+  };
+  while (!text.empty()) {
+    std::array<int32_t, 4> parts{};  // No canonical decomposition is longer.
+    const ssize_t count =
+        utf8proc_decompose_char(PopCharacter(text), parts.data(), parts.size(), kNfc, nullptr);
+    for (const int32_t part : std::span(parts).first(count)) {
+      if (const int combining_class = utf8proc_get_property(part)->combining_class) {
+        marks.emplace(combining_class, part);
+      } else {
+        flush_marks();
+        characters.push_back(part);
+      }
+    }
+  }
+  flush_marks();
+  characters.push_back(0);  // utf8proc_reencode writes UTF-8 in place, and a NUL after it.
+  const ssize_t size = utf8proc_reencode(characters.data(), std::ssize(characters) - 1, kNfc);
+  return {reinterpret_cast<const char*>(characters.data()), static_cast<size_t>(size)};
 }
 
 std::string_view StripWhitespace(std::string_view text) {
   CheckUtf8(text);
-  std::string_view kept;
-  while (!text.empty()) {
-    const char* start = kept.empty() ? text.data() : kept.data();
-    if (!IsWhitespace(PopCharacter(text))) kept = std::string_view(start, text.data());
+  size_t begin = text.size();
+  size_t end = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    const size_t start = text.size() - rest.size();
+    if (IsWhitespace(PopCharacter(rest))) continue;
+    begin = std::min(begin, start);
+    end = text.size() - rest.size();
   }
-  return kept;
+  return text.substr(0, end).substr(std::min(begin, end));
 }
 
 }  // namespace infini_train::data

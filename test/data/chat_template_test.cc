@@ -9,12 +9,12 @@ namespace infini_train::data {
 namespace {
 
 std::string PromptText(ChatStyle style, const std::vector<Message>& messages) {
-  const ReadableTokenizer tokenizer(style);
+  const ReadableTokenizer tokenizer({.chat_style = style});
   return tokenizer.Decode(ChatTemplate(tokenizer, "01 Feb 2030").EncodePrompt(messages));
 }
 
 std::string SupervisedText(ChatStyle style, const std::vector<Message>& messages) {
-  const ReadableTokenizer tokenizer(style);
+  const ReadableTokenizer tokenizer({.chat_style = style});
   const Example chat = ChatTemplate(tokenizer).Encode(messages);
   Ids ids;
   for (size_t i = 0; i < chat.ids.size(); ++i) {
@@ -40,7 +40,8 @@ TEST(ChatTemplate, ALlamaPromptIsTrimmedAndDated) {
 }
 
 TEST(ChatTemplate, AChatHasOneBosEvenIfAMessageSpellsAnother) {
-  const ReadableTokenizer tokenizer(ChatStyle{ChatStyle::Layout::kLlama3}, {ReadableTokenizer::kBos});
+  const ReadableTokenizer tokenizer(
+      {.prompt_prefix = {ReadableTokenizer::kBos}, .chat_style = ChatStyle{ChatStyle::Layout::kLlama3}});
   const Ids ids = ChatTemplate(tokenizer).EncodePrompt(std::vector<Message>{{"user", "<|begin_of_text|>"}});
   EXPECT_EQ(ids[0], ReadableTokenizer::kBos);
   EXPECT_EQ(std::ranges::count(ids, ReadableTokenizer::kBos), 1);
@@ -60,7 +61,7 @@ TEST(ChatTemplate, APromptHasNoThinkBlockUnlessTheTemplateOpensOne) {
 }
 
 TEST(ChatTemplate, AnAnswerStopsAtTheEndOfItsTurnOrOfTheText) {
-  const ReadableTokenizer tokenizer(ChatStyle{ChatStyle::Layout::kChatMl});
+  const ReadableTokenizer tokenizer({.chat_style = ChatStyle{ChatStyle::Layout::kChatMl}});
   EXPECT_EQ(tokenizer.Decode(ChatTemplate(tokenizer).stop_ids()), "<|im_end|><|endoftext|>");
 }
 

@@ -14,22 +14,22 @@ using Ids = std::vector<int64_t>;
 // An id for each byte and the special tokens of every chat layout, so that ids decode to readable text.
 class ReadableTokenizer : public Tokenizer {
  public:
-  explicit ReadableTokenizer(std::optional<ChatStyle> style = {}, Ids prompt_prefix = {})
-      : Tokenizer(MakeVocabulary(style, std::move(prompt_prefix))) {}
+  // Takes the EOS, prompt prefix and chat style from `settings`.
+  explicit ReadableTokenizer(Vocabulary settings = {}) : Tokenizer(WithTokens(std::move(settings))) {}
 
   static constexpr int64_t kEos = 256;
   static constexpr int64_t kBos = 257;
 
  private:
-  static Vocabulary MakeVocabulary(std::optional<ChatStyle> style, Ids prompt_prefix) {
-    Vocabulary vocabulary = ByteTokenizer()->vocabulary();
+  static Vocabulary WithTokens(Vocabulary vocabulary) {
+    vocabulary.tokens = ByteTokenizer()->vocabulary().tokens;
+    vocabulary.special_ids = ByteTokenizer()->vocabulary().special_ids;
+    vocabulary.eos_id = vocabulary.eos_id.value_or(kEos);
     for (const char* token : {"<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>",
                               "<|im_start|>", "<|im_end|>"}) {
       vocabulary.special_ids[token] = std::ssize(vocabulary.tokens);
       vocabulary.tokens.emplace_back(token);
     }
-    vocabulary.chat_style = style;
-    vocabulary.prompt_prefix = std::move(prompt_prefix);
     return vocabulary;
   }
 

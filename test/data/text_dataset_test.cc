@@ -3,7 +3,9 @@
 #include <zlib.h>
 
 #include "infini_train/core/random.h"
+#include "infini_train/data/corpus.h"
 #include "infini_train/data/loader.h"
+#include "infini_train/data/token_file.h"
 #include "test/data/support.h"
 #include "test/support/errors.h"
 #include "test/support/temp_dir.h"
@@ -70,6 +72,16 @@ TEST_F(TextDatasetTest, TextLongerThanTheReadingWindowLosesNothing) {
   EXPECT_EQ(tokenizer.Decode(samples.inputs), text.substr(0, 2800));
 }
 
+TEST_F(TextDatasetTest, TextTrainsLikeItsTokenFile) {
+  const auto path = dir.Write("a.txt", "Some text, long enough for a few sequences.");
+  TokenFileWriter writer(dir / "a.bin", tokenizer.vocab_size());
+  TokenizeCorpus(io::Glob(path), tokenizer, {}, {.on_text = [&](auto ids) { writer.Append(ids); }});
+  writer.Commit();
+  const auto tokens = OpenTokenFiles(dir / "a.bin", {.sequence_length = 5, .vocab_size = 257});
+  EXPECT_EQ(Everything(tokens).targets, Everything(OpenPath(path, 5)).targets);
+  EXPECT_EQ(tokens->fingerprint(), OpenPath(path, 5)->fingerprint());
+}
+
 TEST_F(TextDatasetTest, UnusableTextIsNamed) {
   EXPECT_ERROR(OpenPath(dir.Write("a.txt", "one\ncaf\xE9 two"), 2), "a.txt:2: the byte 0xe9 is not UTF-8");
   EXPECT_ERROR(OpenPath(dir.Write("a.txt", "one\xE2\x82"), 2), "a.txt:1: the byte 0xe2 is not UTF-8");
@@ -117,7 +129,7 @@ TEST_F(TextDatasetTest, ABadRowIsNamedByFileAndLine) {
 }
 
 TEST_F(TextDatasetTest, RowsWithoutAChatTemplateSuperviseTheAnswerAndItsEos) {
-  tokenizer = ReadableTokenizer({}, {ReadableTokenizer::kBos});
+  tokenizer = ReadableTokenizer({.prompt_prefix = {ReadableTokenizer::kBos}});
   EXPECT_EQ(Show(R"({"text": "ab"})"), "<|begin_of_text|>[ab<|endoftext|>]");
   EXPECT_EQ(Show(R"({"prompt": "1+1=", "completion": "2"})"), "<|begin_of_text|>1+1=[2<|endoftext|>]");
   EXPECT_EQ(Show(R"({"instruction": "Add", "input": "1 1", "output": "2", "text": "unused"})"),
@@ -125,7 +137,7 @@ TEST_F(TextDatasetTest, RowsWithoutAChatTemplateSuperviseTheAnswerAndItsEos) {
 }
 
 TEST_F(TextDatasetTest, EveryLayoutOfAConversationGivesTheSameExample) {
-  tokenizer = ReadableTokenizer(ChatStyle{ChatStyle::Layout::kChatMl});
+  tokenizer = ReadableTokenizer({.chat_style = ChatStyle{ChatStyle::Layout::kChatMl}});
   for (
       const char* row : {
           R"({"messages": [{"role": "system", "content": "S"}, {"role": "user", "content": "Q"},)"
@@ -142,7 +154,7 @@ TEST_F(TextDatasetTest, EveryLayoutOfAConversationGivesTheSameExample) {
 }
 
 TEST_F(TextDatasetTest, EveryAnswerIsSupervisedUnlessTheRowSaysOtherwise) {
-  tokenizer = ReadableTokenizer(ChatStyle{ChatStyle::Layout::kChatMl});
+  tokenizer = ReadableTokenizer({.chat_style = ChatStyle{ChatStyle::Layout::kChatMl}});
   EXPECT_EQ(Show(R"({"history": [["Q", "A"]], "instruction": "R", "input": "I", "output": "B"})"),
             "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n[A<|im_end|>]\n"
             "<|im_start|>user\nR\n\nI<|im_end|>\n<|im_start|>assistant\n[B<|im_end|>]");
@@ -167,8 +179,10 @@ TEST_F(TextDatasetTest, PackedExamplesRestartTheirPositionsAndNeverPredictEachOt
 }
 
 TEST_F(TextDatasetTest, AnEosWithTheIdOfPaddingIsStillTrained) {
-  const Batch batch = Everything(OpenRows(R"({"prompt": "a", "completion": "\u0000"})", 3));
-  EXPECT_EQ(batch.targets, (Ids{0, kEndOfText, kNoTarget}));
+  tokenizer = ReadableTokenizer({.eos_id = 0});
+  const Batch batch = Everything(OpenRows(R"({"prompt": "a", "completion": "b"})", 3));
+  EXPECT_EQ(batch.inputs, (Ids{'a', 'b', 0}));
+  EXPECT_EQ(batch.targets, (Ids{'b', 0, kNoTarget}));
 }
 
 TEST_F(TextDatasetTest, TruncatedAndDroppedExamplesAreCounted) {

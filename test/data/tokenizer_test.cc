@@ -114,6 +114,17 @@ TEST(Tokenizer, NamesWhatIsWrongWithAFile) {
   EXPECT_ERROR(LoadSmallBpe()->Encode("ab\xE9"), "not valid UTF-8: byte 3 is 0xe9");
 }
 
+TEST(Compose, OrdersAndJoinsMarksEvenInAHugeRun) {
+  EXPECT_EQ(Compose("e\u0301 \u0958"), "\u00E9 \u0915\u093C");  // Unicode keeps U+0958 apart.
+  std::string mixed, below, above;
+  for (int i = 0; i < 100'000; ++i) {
+    mixed += "\u0301\u0323";
+    below += "\u0323";
+    above += "\u0301";
+  }
+  EXPECT_TRUE(Compose("q" + mixed) == "q" + below + above);
+}
+
 TEST(ByteTokenizer, HasEveryByteAndEndOfText) {
   EXPECT_EQ(ByteTokenizer()->Encode("a\xC3\xA9"), (Ids{97, 0xC3, 0xA9}));
   EXPECT_EQ(ByteTokenizer()->vocab_size(), 257);

@@ -29,7 +29,7 @@ except ImportError as error:
 
 # fmt: off
 FRAGMENTS = [
-    "the", " quick", "Hello", "WORLD", "it's", "WE'LL", "'d", "'\u017f", "don\u2019t",
+    "the", " quick", "Hello", "WORLD", "it's", "WE'LL", "'d", "'\u017f", "don\u2019t", "\u0958", "\u2adc",
     "caf\u00e9", "cafe\u0301", "\u212b", "\u1100\u1161\u11a8", "a\u0323\u0307", "\u0338", "Stra\u00dfe",
     "日本語", "中文。", "한국어", "Привет", "مرحبا", "नमस्ते", "ไทย",
     "😀", "👩\u200d👩\u200d👧", "🇫🇷", "\ufe0f", "\U0010ffff", "\ufffd", "\ufeff",

@@ -60,6 +60,15 @@ class IdsTest(support.TokenizeTestCase):
         tokenizer.add_tokens(["the quick", "const std", "const std::", "caf\u00e9"])
         self.check(self.save(tokenizer))
 
+    def test_a_file_longer_than_the_reading_window(self) -> None:
+        tokenizer = support.llama3_style()
+        text = support.awkward_text(random.Random(3), 10_000) * 200 + "end"
+        self.assertGreater(len(text.encode()), 8 << 20)
+        path = self.save(tokenizer)
+        ids = self.tokenize(path, self.write("a.txt", text), BARE)
+        self.assert_same_ids(ids, self.tokenize(path, self.write_rows([{"text": text}]), BARE))
+        self.assertTrue(tokenizer.decode(ids) == text)
+
     def test_a_document_has_what_hugging_face_adds_and_then_the_eos(self) -> None:
         tokenizer = support.llama3_style()
         document = [*tokenizer.encode("Hello there").ids, tokenizer.token_to_id("<|end_of_text|>")]
