@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "infini_train/models/hub_files.h"
 #include "infini_train/models/json_settings.h"
 
 namespace infini_train::models {
@@ -183,7 +184,7 @@ ModelSettings SettingsFromJson(std::string_view text, const std::filesystem::pat
 
 ModelSettings ReadSettings(const std::filesystem::path& path) {
   ModelSettings settings = ParseSettings({io::ReadJson(path), path});
-  const std::filesystem::path generation = path.parent_path() / "generation_config.json";
+  const std::filesystem::path generation = path.parent_path() / kGenerationFile;
   if (exists(generation)) AddEndTokens({io::ReadJson(generation), generation}, settings.eos_ids);
   return settings;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "infini_train/io/safetensors.h"
+#include "infini_train/models/hub_files.h"
 #include "infini_train/models/json_settings.h"
 #include "infini_train/models/names.h"
 
@@ -51,7 +52,7 @@ Shards OpenShards(const fs::path& folder) {
   }
   if (has(kShardIndexFile)) return OpenIndexedShards(folder / kShardIndexFile);
   INFINI_CHECK(
-      !has("pytorch_model.bin") && !has("pytorch_model.bin.index.json"),
+      !has(kPickleFile) && !has(kPickleIndexFile),
       "{} holds its weights only as a PyTorch pickle, which is not read; convert them to safetensors "
       "with Transformers' from_pretrained and save_pretrained",
       folder.string());

@@ -136,7 +136,7 @@ ModelSource OpenLlmcModel(const std::filesystem::path& path) {
     int64_t offset = sizeof(io::LlmcHeader);
     for (const HubTensor& tensor : LlmcTensors(model.config)) {
       const Tensor rows = tensor.ViewOf(state.at(tensor.our_name()));
-      const bool rotated = tensor.layer.name.ends_with("q_proj") || tensor.layer.name.ends_with("k_proj");
+      const bool rotated = tensor.layer.short_name() == "q_proj" || tensor.layer.short_name() == "k_proj";
       io::ReadTensor(*file, offset, dtype, rotated ? InPairOrder(rows, model.config.head_size) : rows);
       offset += (rows.numel() + (tensor.layer.llmc_name == "wte" ? model.padding_values : 0)) * SizeOf(dtype);
     }

@@ -7,6 +7,7 @@
 
 #include "infini_train/core/tensor.h"
 #include "infini_train/models/config.h"
+#include "infini_train/ops/lora.h"
 
 // The map between Hugging Face's names, llm.c's and a Transformer's, for loading, export and adapters alike.
 namespace infini_train::models {
@@ -23,6 +24,9 @@ struct HubLayer {
   bool bias = false;
   int64_t first_row = 0;
   bool transposed = false;  // GPT-2's Conv1D stores its weight with the inputs first.
+
+  RowRange rows() const { return {first_row, shape[0]}; }
+  std::string_view short_name() const { return std::string_view(name).substr(name.rfind('.') + 1); }
 };
 
 struct HubTensor {

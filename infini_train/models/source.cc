@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "infini_train/io/file.h"
+#include "infini_train/models/hub_files.h"
 #include "infini_train/models/hub_weights.h"
 #include "infini_train/models/transformer.h"
 
@@ -41,8 +42,7 @@ fs::path FindInHubCache(std::string_view name) {
     fs::path folder = repository / "snapshots" / commit.substr(0, commit.find_first_of("\r\n"));
     // A snapshot has only the files that someone asked for, which may be just the tokenizer's.
     const auto has = [&](std::string_view file) { return exists(folder / file); };
-    if (has("config.json") && (has(kWeightsFile) || has(kShardIndexFile) || has("pytorch_model.bin")))
-      return folder;
+    if (has(kConfigFile) && (has(kWeightsFile) || has(kShardIndexFile) || has(kPickleFile))) return folder;
   }
   Fail(
       "the model '{0}' is no folder, and is not in the Hugging Face cache {1}; download it with: "
@@ -51,9 +51,9 @@ fs::path FindInHubCache(std::string_view name) {
 }
 
 ModelSource OpenHubFolder(const fs::path& folder, std::string name) {
-  INFINI_CHECK(exists(folder / "config.json") || !exists(folder / "adapter_config.json"),
+  INFINI_CHECK(exists(folder / kConfigFile) || !exists(folder / kAdapterConfigFile),
                "{} holds a LoRA adapter, not a model; load it onto its base model", folder.string());
-  ModelSettings settings = ReadSettings(folder / "config.json");
+  ModelSettings settings = ReadSettings(folder / kConfigFile);
   ModelSource::Loader loader = OpenHubWeights(folder, settings.config);
   std::string description = fmt::format("{} weights loaded from {}", settings.config.family, folder.string());
   return {std::move(settings), std::move(name), std::move(description), folder, std::move(loader)};
@@ -95,7 +95,7 @@ ModelSource FindModel(std::string_view name, std::string_view tiny_family) try {
   const fs::path path = name;
   if (const std::optional<TransformerConfig> preset = FindPreset(name, tiny_family)) {
     INFINI_CHECK(
-        !exists(path / "config.json"),
+        !exists(path / kConfigFile),
         "'{0}' is both a preset with fresh weights and a folder; write ./{0} for the folder, or move "
         "it for the preset",
         name);

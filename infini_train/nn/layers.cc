@@ -30,8 +30,9 @@ Classifier::Classifier(int64_t inputs, int64_t classes, double stddev)
       weight_(AddParameter("weight", {classes, inputs}, {.stddev = stddev}, RoundUp(classes, kRowMultiple))) {
 }
 
-Classifier::Classifier(const Embedding& tied)
-    : classes_(tied.Parameters()[0].shape[0]), weight_(AddParameter(tied.Parameters()[0])) {}
+Classifier::Classifier(const Embedding& tied) : Classifier(tied.Parameters()[0]) {}
+
+Classifier::Classifier(const Parameter& weight) : classes_(weight.shape[0]), weight_(AddParameter(weight)) {}
 
 Tensor Classifier::Forward(const Tensor& x) const {
   return Narrow(infini_train::Linear(x, weight_), -1, 0, classes_);

@@ -59,6 +59,16 @@ class Classifier : public Module {
   // The cross-entropy of Forward's logits, which are never all held at once.
   virtual Tensor Loss(const Tensor& x, const Tensor& targets, Reduction reduction) const;
 
+  int64_t classes() const { return classes_; }
+  // (classes and padding, inputs)
+  const Tensor& weight() const { return weight_; }
+  // Goes on with a copy of the weight, which can then change apart from a tied embedding.
+  void Untie() { weight_ = UntieParameter(weight_); }
+
+ protected:
+  // Shares another layer's weight.
+  explicit Classifier(const Parameter& weight);
+
  private:
   int64_t classes_;
   Tensor weight_;

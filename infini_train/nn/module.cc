@@ -96,6 +96,15 @@ std::vector<std::pair<std::string, std::shared_ptr<Module>>> Module::Descendants
   return all;
 }
 
+Module& Module::Descendant(std::string_view name) const {
+  for (const Slot& child : children_) {
+    if (name == child.name) return *child.module;
+    if (name.starts_with(child.name + "."))
+      return child.module->Descendant(name.substr(child.name.size() + 1));
+  }
+  Fail("there is no module named '{}'", name);
+}
+
 void Module::Replace(std::string_view name, std::shared_ptr<Module> module) {
   for (Slot& child : children_) {
     if (name.starts_with(child.name + "."))
@@ -118,6 +127,14 @@ Tensor Module::AddParameter(std::string name, const Shape& shape, Init init, int
 Tensor Module::AddParameter(Parameter parameter) {
   CheckNewName(parameter.name);
   return parameters_.emplace_back(std::move(parameter)).value;
+}
+
+Tensor Module::UntieParameter(const Tensor& value) {
+  Tensor copy = raw::Clone(value, value.dtype(), value.device()).set_requires_grad(value.requires_grad());
+  for (Parameter& parameter : parameters_) {
+    if (parameter.value.IsSame(value)) parameter.value = copy;
+  }
+  return copy;
 }
 
 const std::shared_ptr<Module>* Module::AddSlot(Slot slot) {

@@ -76,6 +76,8 @@ class Module {
 
   // Every module below this one, with dotted names, parents first.
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> Descendants() const;
+  // The one with this dotted name.
+  Module& Descendant(std::string_view name) const;
   // Puts another module, of the same class or a derived one, in a descendant's place.
   void Replace(std::string_view name, std::shared_ptr<Module> module);
 
@@ -84,6 +86,8 @@ class Module {
   Tensor AddParameter(std::string name, const Shape& shape, Init init, int64_t rows = 0);
   // Adds a parameter of another module under a second name, which ties the two.
   Tensor AddParameter(Parameter parameter);
+  // Swaps one of this module's own parameters for a copy, which nothing else is tied to.
+  Tensor UntieParameter(const Tensor& value);
 
   template <typename T, typename... Args>
   Child<T> AddChild(std::string name, Args&&... args) {
