@@ -42,6 +42,17 @@ DEFINE_string(device, "auto", "cpu, cuda, cuda:N, or auto for a GPU if there is 
 DEFINE_string(dtype, "auto",
               "Of the products: float32, bfloat16, float16, or auto for bfloat16 where the hardware has it");
 
+DEFINE_int32(lora_rank, 0, "Freeze the model and train LoRA adapters of this rank. 0 trains all weights");
+DEFINE_double(lora_alpha, 16, "Adapters' updates are scaled by this over the rank");
+DEFINE_string(lora_target_modules, "all-linear",
+              "The layers to adapt, with commas between: Hugging Face's names such as q_proj or lm_head, "
+              "all-linear for all but the head, or c_attn, c_proj, c_fc and c_fc2 in any model");
+DEFINE_string(lora_load_path, "",
+              "A PEFT folder of adapters to start from. It sets the rank, alpha and layers");
+DEFINE_string(lora_save_path, "", "Write the final adapters to this folder, in PEFT's format");
+DEFINE_string(export_hf, "", "Write the final model, adapters merged, as this Hugging Face folder");
+DEFINE_string(export_llmc, "", "Write the final GPT-2, adapters merged, as this llm.c file");
+
 DEFINE_string(prompt, "", "Text to continue, in each sample and at the end");
 DEFINE_bool(chat, false, "Treat --prompt as a user's message, in the model's chat format");
 DEFINE_int64(text_length, 64, "The most new tokens in a sample");
@@ -71,8 +82,9 @@ void CheckNotBoth(const char* first, const char* second) {
 
 void CheckFlags() {
   for (const char* flag : {"batch_size", "sequence_length"}) CheckAtLeast(flag, 1);
-  for (const char* flag : {"total_batch_size", "num_iteration", "warmup_iterations", "val_loss_every",
-                           "val_max_steps", "text_length", "sample_every", "freq_generate_txt", "top_k"}) {
+  for (const char* flag :
+       {"total_batch_size", "num_iteration", "warmup_iterations", "val_loss_every", "val_max_steps",
+        "text_length", "sample_every", "freq_generate_txt", "top_k", "lora_rank"}) {
     CheckAtLeast(flag, 0);
   }
   CheckNotBoth("input", "input_bin");
@@ -98,6 +110,11 @@ void CheckFlags() {
                "training needs --input (text) or --input_bin (tokens); see --help");
   INFINI_CHECK(FLAGS_val_loss_every == 0 || !FLAGS_input_val.empty() || !FLAGS_input_val_bin.empty(),
                "--val_loss_every needs --input_val or --input_val_bin");
+  // Alpha and targets too, or a forgotten rank would train every weight at a learning rate meant for LoRA.
+  for (const char* flag : {"lora_alpha", "lora_target_modules", "lora_save_path"}) {
+    INFINI_CHECK(!IsGiven(flag) || FLAGS_lora_rank > 0 || !FLAGS_lora_load_path.empty(),
+                 "--{} needs --lora_rank or --lora_load_path", flag);
+  }
   INFINI_CHECK(!FLAGS_chat || !FLAGS_prompt.empty(), "--chat needs a --prompt");
 }
 

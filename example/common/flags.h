@@ -34,6 +34,14 @@ DECLARE_int64(val_max_steps);
 DECLARE_string(device);
 DECLARE_string(dtype);
 
+DECLARE_int32(lora_rank);
+DECLARE_double(lora_alpha);
+DECLARE_string(lora_target_modules);
+DECLARE_string(lora_load_path);
+DECLARE_string(lora_save_path);
+DECLARE_string(export_hf);
+DECLARE_string(export_llmc);
+
 DECLARE_string(prompt);
 DECLARE_bool(chat);
 DECLARE_int64(text_length);

@@ -5,6 +5,7 @@
 #include <glog/logging.h>
 
 #include "example/common/flags.h"
+#include "example/common/model_setup.h"
 #include "example/common/sample_printer.h"
 #include "example/common/setup.h"
 #include "infini_train/autograd/mode.h"
@@ -29,18 +30,12 @@ void Run(const Program& program) {
   // Without training, standard output is kept for the generated text.
   train::Reporter reporter(FLAGS_num_iteration == 0 && samples ? std::cerr : std::cout, FLAGS_metrics_file);
 
-  models::Transformer model(config);
-  if (source.has_weights()) {
-    model.Allocate(device);
-    source.LoadInto(model);
-  } else {
-    model.Initialize(device, FLAGS_seed);
-  }
+  const auto model = BuildModel(source, config, device, dtype);
   std::unique_ptr<optim::Optimizer> optimizer;
   if (FLAGS_num_iteration > 0)
-    optimizer = optim::MakeOptimizer(FLAGS_optimizer, model.Parameters(), ChooseOptimizerOptions(dtype));
+    optimizer = optim::MakeOptimizer(FLAGS_optimizer, model->Parameters(), ChooseOptimizerOptions(dtype));
 
-  LOG(INFO) << fmt::format("model: {}, {} parameters", source.description(), model.ParameterCount());
+  LOG(INFO) << fmt::format("model: {}, {} parameters", source.description(), model->ParameterCount());
   LOG(INFO) << fmt::format("device: {} ({}), {}", device, Describe(device).name, dtype);
   if (!tokenizer && !(FLAGS_input + FLAGS_input_val).empty())
     LOG(INFO) << "tokenizer: none given, so an id for each byte";
@@ -48,18 +43,19 @@ void Run(const Program& program) {
   if (validation_data) LOG(INFO) << "validation data: " << validation_data->summary();
 
   if (optimizer) {
-    train::Trainer trainer(model, *optimizer, data::Loader(training_data, {FLAGS_shuffle, FLAGS_seed}),
+    train::Trainer trainer(*model, *optimizer, data::Loader(training_data, {FLAGS_shuffle, FLAGS_seed}),
                            options);
     trainer.Run(reporter, [&](const train::StepReport& report) {
       const bool is_due = FLAGS_sample_every > 0 && report.step % FLAGS_sample_every == 0;
-      if (samples && is_due && report.step < report.last_step) samples->Print(model, dtype, report.step);
+      if (samples && is_due && report.step < report.last_step) samples->Print(*model, dtype, report.step);
       return true;
     });
   } else if (options.validation) {
     const Autocast autocast(dtype);
-    reporter.ReportValidation(0, train::Evaluate(model, *options.validation));
+    reporter.ReportValidation(0, train::Evaluate(*model, *options.validation));
   }
-  if (samples) samples->Print(model, dtype, FLAGS_num_iteration);
+  WriteOutputs(*model, source);
+  if (samples) samples->Print(*model, dtype, FLAGS_num_iteration);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "infini_train/models/names.h"
 #include "infini_train/models/output_files.h"
 #include "infini_train/nn/lora.h"
-#include "infini_train/ops/create.h"
+#include "infini_train/ops/ops.h"
 
 namespace infini_train::models {
 namespace {
@@ -23,16 +23,32 @@ TransformerConfig ExportedConfig(const Transformer& model) {
   return config;
 }
 
-Tensor ExportedValues(const Transformer& model, const HubTensor& tensor) {
-  const nn::Module& layer = model.Descendant(tensor.layer.module);
-  const Tensor value = layer.State().at(tensor.parameter);
-  const nn::LoraAdapters* adapters = nn::AdaptersOf(layer);
-  return tensor.ViewOf(adapters != nullptr && tensor.parameter == "weight" ? adapters->MergedWith(value)
-                                                                           : value);
+// The source's values for a parameter, if `held` is just those, rounded.
+Tensor Unrounded(const Tensor& held, const ModelSource& source, const std::string& name) {
+  if (!IsHalf(held.dtype()) || !source.has_weights()) return held;
+  const Tensor original = Tensor::Empty(held.shape(), DType::kFloat32, held.device());
+  source.Read(name, original);
+  const Tensor change = To(To(original, held.dtype()) - held, DType::kFloat32);
+  return Sum(change * change).Item() == 0 ? original : held;
 }
 
-int64_t ExportedBytes(const TransformerConfig& config) {
-  return Transformer(config).ParameterCount() * SizeOf(DType::kFloat32);
+Tensor ExportedValues(const Transformer& model, const ModelSource& source, const HubTensor& tensor) {
+  const nn::Module& layer = model.Descendant(tensor.layer.module);
+  const bool was_tied = tensor.layer.kind == LayerKind::kHead && source.config().tied_head;
+  const Tensor value = Unrounded(layer.State().at(tensor.parameter), source,
+                                 (was_tied ? HubTensors(source.config())[0] : tensor).our_name());
+  const nn::LoraAdapters* adapters = tensor.parameter == "weight" ? nn::AdaptersOf(layer) : nullptr;
+  return tensor.ViewOf(adapters != nullptr ? adapters->MergedWith(value) : value);
+}
+
+int64_t ExportedBytes(const Transformer& model) {
+  return Transformer(ExportedConfig(model)).ParameterCount() * SizeOf(DType::kFloat32);
+}
+
+std::string ExportedConfigText(const Transformer& model, const ModelSource& source) {
+  ModelSettings settings = source.settings();
+  settings.config = ExportedConfig(model);
+  return SettingsToJson(settings);
 }
 
 // The files that go along unchanged, by their names in the export.
@@ -58,7 +74,7 @@ std::map<std::string, fs::path> CompanionFiles(const ModelSource& source,
   return files;
 }
 
-OutputFiles PlanHubExport(const ModelSource& source, const fs::path& folder,
+OutputFiles PlanHubExport(const Transformer& model, const ModelSource& source, const fs::path& folder,
                           const std::map<std::string, fs::path>& companions) {
   std::error_code absent;
   INFINI_CHECK(!source.folder() || !equivalent(*source.folder(), folder, absent),
@@ -68,7 +84,7 @@ OutputFiles PlanHubExport(const ModelSource& source, const fs::path& folder,
       .folder = folder,
       .record = ".infini_train_model",
       .rivals = {kShardIndexFile, kPickleFile, kPickleIndexFile, kAdapterConfigFile, kGenerationFile},
-      .bytes = ExportedBytes(source.config())};
+      .bytes = ExportedBytes(model)};
   for (const auto& [name, path] : companions) files.names.push_back(name);
   files.names.insert(files.names.end(), {kWeightsFile, kConfigFile});
   return files;
@@ -82,29 +98,27 @@ OutputFiles PlanLlmcExport(const Transformer& model, const fs::path& path) {
   return {.folder = path.has_parent_path() ? path.parent_path() : ".",
           .record = "." + name + ".infini_train",
           .names = {name},
-          .bytes = ExportedBytes(model.config())};
+          .bytes = ExportedBytes(model)};
 }
 
 }  // namespace
 
-void CheckHuggingFaceExport(const ModelSource& source, const fs::path& folder,
+void CheckHuggingFaceExport(const Transformer& model, const ModelSource& source, const fs::path& folder,
                             const std::optional<fs::path>& tokenizer) {
-  SettingsToJson(source.settings());
-  PlanHubExport(source, folder, CompanionFiles(source, tokenizer)).Check();
+  ExportedConfigText(model, source);
+  PlanHubExport(model, source, folder, CompanionFiles(source, tokenizer)).Check();
 }
 
 void ExportHuggingFace(const Transformer& model, const ModelSource& source, const fs::path& folder,
                        const std::optional<fs::path>& tokenizer) {
-  ModelSettings settings = source.settings();
-  settings.config = ExportedConfig(model);
-  const std::string config_text = SettingsToJson(settings);
+  const std::string config_text = ExportedConfigText(model, source);
   std::map<std::string, io::LazyTensor> tensors;
-  for (const HubTensor& tensor : HubTensors(settings.config)) {
+  for (const HubTensor& tensor : HubTensors(ExportedConfig(model))) {
     tensors[tensor.name()] = {DType::kFloat32, tensor.shape(),
-                              [&model, tensor] { return ExportedValues(model, tensor); }};
+                              [&, tensor] { return ExportedValues(model, source, tensor); }};
   }
   const std::map<std::string, fs::path> companions = CompanionFiles(source, tokenizer);
-  PlanHubExport(source, folder, companions).Write([&](const fs::path& staging) {
+  PlanHubExport(model, source, folder, companions).Write([&](const fs::path& staging) {
     for (const auto& [name, path] : companions) io::WriteFile(staging / name, io::ReadFile(path));
     io::WriteLazySafetensors(staging / kWeightsFile, tensors, {{"format", "pt"}});
     io::WriteFile(staging / kConfigFile, config_text);
@@ -116,14 +130,14 @@ void CheckLlmcExport(const Transformer& model, const fs::path& path) {
   PlanLlmcExport(model, path).Check();
 }
 
-void ExportLlmc(const Transformer& model, const fs::path& path) {
+void ExportLlmc(const Transformer& model, const ModelSource& source, const fs::path& path) {
   const TransformerConfig config = ExportedConfig(model);
   const io::LlmcHeader header = LlmcGpt2Header(config);
   PlanLlmcExport(model, path).Write([&](const fs::path& staging) {
     io::AtomicFile file(staging / path.filename());
     file.Write(header.bytes());
     for (const HubTensor& tensor : LlmcTensors(config)) {
-      io::AppendTensor(file, ExportedValues(model, tensor), DType::kFloat32);
+      io::AppendTensor(file, ExportedValues(model, source, tensor), DType::kFloat32);
       if (tensor.layer.llmc_name != "wte") continue;
       io::AppendTensor(file, Zeros({LlmcPaddingRows(header), config.width}), DType::kFloat32);
     }

@@ -115,8 +115,9 @@ ModelSource::Loader OpenHubWeights(const fs::path& folder, const TransformerConf
                  file->path().string(), name);
   }
   return [stored = std::move(stored)](const nn::StateDict& state) {
-    for (const auto& [tensor, file, name] : stored)
-      file->Read(name, tensor.ViewOf(state.at(tensor.our_name())));
+    for (const auto& [tensor, file, name] : stored) {
+      if (state.contains(tensor.our_name())) file->Read(name, tensor.ViewOf(state.at(tensor.our_name())));
+    }
   };
 }
 

@@ -135,10 +135,13 @@ ModelSource OpenLlmcModel(const std::filesystem::path& path) {
   const auto load = [file, dtype, model](const nn::StateDict& state) {
     int64_t offset = sizeof(io::LlmcHeader);
     for (const HubTensor& tensor : LlmcTensors(model.config)) {
-      const Tensor rows = tensor.ViewOf(state.at(tensor.our_name()));
-      const bool rotated = tensor.layer.short_name() == "q_proj" || tensor.layer.short_name() == "k_proj";
-      io::ReadTensor(*file, offset, dtype, rotated ? InPairOrder(rows, model.config.head_size) : rows);
-      offset += (rows.numel() + (tensor.layer.llmc_name == "wte" ? model.padding_values : 0)) * SizeOf(dtype);
+      if (state.contains(tensor.our_name())) {
+        const Tensor rows = tensor.ViewOf(state.at(tensor.our_name()));
+        const bool rotated = tensor.layer.short_name() == "q_proj" || tensor.layer.short_name() == "k_proj";
+        io::ReadTensor(*file, offset, dtype, rotated ? InPairOrder(rows, model.config.head_size) : rows);
+      }
+      const int64_t padding = tensor.layer.llmc_name == "wte" ? model.padding_values : 0;
+      offset += (tensor.shape().numel() + padding) * SizeOf(dtype);
     }
   };
   return {WithUsualTokens(model.config), path,

@@ -6,8 +6,6 @@
 
 #include <fmt/ranges.h>
 
-#include "infini_train/models/lora_targets.h"
-
 namespace infini_train::models {
 namespace {
 
@@ -18,14 +16,27 @@ bool IsTarget(const HubLayer& layer, std::string_view target) {
 
 }  // namespace
 
-bool NameEndsIn(std::string_view name, std::string_view target) {
-  return name == target || name.ends_with(fmt::format(".{}", target));
-}
-
 std::vector<HubLayer> AdaptableLayers(const TransformerConfig& config) {
   std::vector<HubLayer> layers = HubLayers(config);
   std::erase_if(layers,
                 [](const HubLayer& x) { return x.kind != LayerKind::kLinear && x.kind != LayerKind::kHead; });
+  return layers;
+}
+
+std::vector<HubLayer> SelectLayers(const TransformerConfig& config, const std::vector<std::string>& targets) {
+  if (targets.empty()) return SelectLayers(config, {"all-linear"});
+  std::vector<HubLayer> layers = AdaptableLayers(config);
+  for (const std::string& target : targets) {
+    if (std::ranges::any_of(layers, [&](const HubLayer& layer) { return IsTarget(layer, target); })) continue;
+    // One list serves every family, though GPT-2's MLP has no gate.
+    if (target == "c_fc2" && std::ranges::count(targets, "c_fc") > 0) continue;
+    std::set<std::string_view> names;
+    for (const HubLayer& layer : layers) names.insert(layer.short_name());
+    Fail("the LoRA target '{}' matches no linear layer; this model has {}", target, fmt::join(names, ", "));
+  }
+  std::erase_if(layers, [&](const HubLayer& layer) {
+    return std::ranges::none_of(targets, [&](const std::string& target) { return IsTarget(layer, target); });
+  });
   return layers;
 }
 
@@ -38,23 +49,6 @@ void AdaptLayers(nn::Module& model, const std::vector<HubLayer>& layers, const n
   for (const HubLayer& layer : layers) ranges[layer.module].push_back(layer.rows());
   for (const auto& [module, rows] : ranges) nn::AddLora(model, module, options, rows);
   for (const nn::Parameter& parameter : base) parameter.value.set_requires_grad(false);
-}
-
-void ApplyLora(Transformer& model, const nn::LoraOptions& options, const std::vector<std::string>& targets) {
-  if (targets.empty()) return ApplyLora(model, options, {"all-linear"});
-  std::vector<HubLayer> layers = AdaptableLayers(model.config());
-  for (const std::string& target : targets) {
-    if (std::ranges::any_of(layers, [&](const HubLayer& layer) { return IsTarget(layer, target); })) continue;
-    // One list serves every family, though GPT-2's MLP has no gate.
-    if (target == "c_fc2" && std::ranges::count(targets, "c_fc") > 0) continue;
-    std::set<std::string_view> names;
-    for (const HubLayer& layer : layers) names.insert(layer.short_name());
-    Fail("the LoRA target '{}' matches no linear layer; this model has {}", target, fmt::join(names, ", "));
-  }
-  std::erase_if(layers, [&](const HubLayer& layer) {
-    return std::ranges::none_of(targets, [&](const std::string& target) { return IsTarget(layer, target); });
-  });
-  AdaptLayers(model, layers, options);
 }
 
 }  // namespace infini_train::models

@@ -1,28 +1,29 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "infini_train/models/source.h"
+#include "infini_train/models/names.h"
 #include "infini_train/models/transformer.h"
 #include "infini_train/nn/lora.h"
 
-// LoRA on a Transformer by Hugging Face's layer names, and PEFT's adapter folders. To merge and unmerge,
-// see nn/lora.h.
+// LoRA on a Transformer, by Hugging Face's layer names. For files see peft.h, and to merge, nn/lora.h.
 namespace infini_train::models {
 
-// Freezes the model and adds adapters, as shapes only: Module::Initialize gives them their values.
+// The linear layers and the head.
+std::vector<HubLayer> AdaptableLayers(const TransformerConfig& config);
+
 // A target is the end of a layer's name, such as "q_proj" or "lm_head"; or "all-linear", the default, for
 // all but the head. In every family, c_attn, c_proj, c_fc and c_fc2 name the layers that they do in llm.c.
-void ApplyLora(Transformer& model, const nn::LoraOptions& options,
-               const std::vector<std::string>& targets = {});
+std::vector<HubLayer> SelectLayers(const TransformerConfig& config,
+                                   const std::vector<std::string>& targets = {});
 
-// Freezes a model that has its weights, and adds the adapters of a PEFT folder. Returns their options.
-nn::LoraOptions LoadLora(Transformer& model, const std::filesystem::path& folder);
+// Freezes the whole model and gives each of `layers` an adapter, which has only a shape until Initialize.
+void AdaptLayers(nn::Module& model, const std::vector<HubLayer>& layers, const nn::LoraOptions& options);
 
-// Writes a PEFT folder, under the rules of models/export.h.
-void SaveLora(const Transformer& model, const ModelSource& source, const std::filesystem::path& folder);
-void CheckLoraSave(const std::filesystem::path& folder);
+inline void ApplyLora(Transformer& model, const nn::LoraOptions& options,
+                      const std::vector<std::string>& targets = {}) {
+  AdaptLayers(model, SelectLayers(model.config(), targets), options);
+}
 
 }  // namespace infini_train::models

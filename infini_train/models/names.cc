@@ -71,6 +71,10 @@ Tensor HubTensor::ViewOf(const Tensor& whole) const {
   return layer.transposed && rows.rank() == 2 ? raw::Transpose(rows) : rows;
 }
 
+bool NameEndsIn(std::string_view name, std::string_view ending) {
+  return name == ending || name.ends_with(fmt::format(".{}", ending));
+}
+
 std::string_view BodyPrefix(const TransformerConfig& config) {
   return config.family == "gpt2" ? "transformer." : "model.";
 }

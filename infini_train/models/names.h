@@ -27,6 +27,7 @@ struct HubLayer {
 
   RowRange rows() const { return {first_row, shape[0]}; }
   std::string_view short_name() const { return std::string_view(name).substr(name.rfind('.') + 1); }
+  bool operator==(const HubLayer&) const = default;
 };
 
 struct HubTensor {
@@ -40,6 +41,9 @@ struct HubTensor {
   // Its part of our parameter, laid out as stored.
   Tensor ViewOf(const Tensor& whole) const;
 };
+
+// PEFT's rule for targets: whether `ending` is the name or its last dotted parts.
+bool NameEndsIn(std::string_view name, std::string_view ending);
 
 // Starts every name but the head's. The file of a model that was saved without its head leaves it out.
 std::string_view BodyPrefix(const TransformerConfig& config);

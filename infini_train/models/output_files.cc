@@ -39,7 +39,7 @@ std::set<std::string> EarlierFiles(const OutputFiles& files) {
   return names;
 }
 
-// The first part of the path that is yet to be made; the whole path if it exists.
+// The first part of the path that is yet to be made, or else the whole path.
 fs::path FirstMissing(const fs::path& path) {
   return exists(path.parent_path()) ? path : FirstMissing(path.parent_path());
 }

@@ -1,14 +1,11 @@
-// PEFT's adapter folders: LoadLora and SaveLora of models/lora.h.
+#include "infini_train/models/peft.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
-#include "infini_train/io/safetensors.h"
 #include "infini_train/models/hub_files.h"
 #include "infini_train/models/json_settings.h"
 #include "infini_train/models/lora.h"
-#include "infini_train/models/lora_targets.h"
 #include "infini_train/models/output_files.h"
 #include "infini_train/ops/ops.h"
 
@@ -48,7 +45,7 @@ PeftView ViewAsPeft(const Transformer& model) {
       view.factors[PeftName(*layer, "lora_B")] = update.PartOfB(update.b, i);
     }
   }
-  INFINI_CHECK(!view.layers.empty(), "the model has no adapters to save");
+  INFINI_CHECK(!view.layers.empty(), "the model has no adapters");
   return view;
 }
 
@@ -158,42 +155,50 @@ OutputFiles PlanPeftFolder(const fs::path& folder) {
           .rivals = {kAdapterPickleFile, kConfigFile}};
 }
 
+fs::path FindAdapterWeights(const fs::path& folder) {
+  INFINI_CHECK(exists(folder / kAdapterWeightsFile) || !exists(folder / kAdapterPickleFile),
+               "{} holds its adapters only as a PyTorch pickle, which is not read; save them again with "
+               "PEFT, as safetensors",
+               folder.string());
+  return folder / kAdapterWeightsFile;
+}
+
 }  // namespace
 
-nn::LoraOptions LoadLora(Transformer& model, const fs::path& folder) {
+LoraSource::LoraSource(const fs::path& folder, const TransformerConfig& config)
+    : weights_(FindAdapterWeights(folder)) {
   const JsonSettings file(io::ReadJson(folder / kAdapterConfigFile), folder / kAdapterConfigFile);
-  const nn::LoraOptions options = ParsePeftOptions(file);
-  INFINI_CHECK(exists(folder / kAdapterWeightsFile) || !exists(folder / kAdapterPickleFile),
-               "{} holds its adapter only as a PyTorch pickle, which is not read; save it again with PEFT, "
-               "as safetensors",
-               folder.string());
-  const io::SafetensorsFile weights(folder / kAdapterWeightsFile);
-  const std::vector<HubLayer> layers = StoredLayers(weights, file, model.config(), options.rank);
-  const Device device = model.Parameters()[0].value.device();
-  INFINI_CHECK(device != Device::Meta(), "[load_lora] the model needs its weights first");
-  CheckStoredHead(weights, model);
+  options_ = ParsePeftOptions(file);
+  layers_ = StoredLayers(weights_, file, config, options_.rank);
+}
 
-  AdaptLayers(model, layers, options);
-  model.Allocate(device);
-  for (const auto& [name, factor] : ViewAsPeft(model).factors) weights.Read(name, factor);
-  return options;
+void LoraSource::LoadInto(const Transformer& model) const {
+  const PeftView view = ViewAsPeft(model);
+  INFINI_CHECK(view.options == options_ && view.layers.size() == layers_.size(),
+               "the model's adapters differ from those of {} in rank, alpha or number",
+               weights_.path().string());
+  CheckStoredHead(weights_, model);
+  for (const auto& [name, factor] : view.factors) weights_.Read(name, factor);
 }
 
 void CheckLoraSave(const fs::path& folder) { PlanPeftFolder(folder).Check(); }
 
 void SaveLora(const Transformer& model, const ModelSource& source, const fs::path& folder) {
   const PeftView view = ViewAsPeft(model);
-  const nlohmann::json config = {{"peft_type", "LORA"},
-                                 {"task_type", "CAUSAL_LM"},
-                                 {"base_model_name_or_path", source.name()},
-                                 {"r", view.options.rank},
-                                 {"lora_alpha", view.options.alpha},
-                                 {"use_rslora", view.options.rank_stabilized},
-                                 {"target_modules", PeftTargets(model.config(), view.layers)},
-                                 {"fan_in_fan_out", AdaptableLayers(model.config())[0].transposed},
-                                 {"lora_dropout", 0.0},
-                                 {"bias", "none"},
-                                 {"inference_mode", true}};
+  // PEFT would take a preset's name for that of a pretrained model.
+  const bool loadable = source.has_weights() && source.folder();
+  const nlohmann::json config = {
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", loadable ? nlohmann::json(source.name()) : nlohmann::json()},
+      {"r", view.options.rank},
+      {"lora_alpha", view.options.alpha},
+      {"use_rslora", view.options.rank_stabilized},
+      {"target_modules", PeftTargets(model.config(), view.layers)},
+      {"fan_in_fan_out", AdaptableLayers(model.config())[0].transposed},
+      {"lora_dropout", 0.0},
+      {"bias", "none"},
+      {"inference_mode", true}};
   PlanPeftFolder(folder).Write([&](const fs::path& staging) {
     io::WriteSafetensors(staging / kAdapterWeightsFile, view.factors, {{"format", "pt"}});
     io::WriteFile(staging / kAdapterConfigFile,

@@ -9,6 +9,7 @@
 #include "infini_train/models/hub_files.h"
 #include "infini_train/models/hub_weights.h"
 #include "infini_train/models/transformer.h"
+#include "infini_train/ops/create.h"
 
 namespace infini_train::models {
 namespace {
@@ -80,15 +81,28 @@ ModelSource::ModelSource(ModelSettings settings, std::string name, std::string d
       folder_(std::move(folder)),
       loader_(std::move(loader)) {}
 
-void ModelSource::LoadInto(const nn::Module& model) const {
+void ModelSource::LoadInto(const nn::Module& model, Device device) const {
   INFINI_CHECK(has_weights(), "the model {} has no weights to load", name_);
-  const nn::StateDict state = model.State();
-  for (const nn::Parameter& expected : Transformer(config()).Parameters()) {
-    INFINI_CHECK(state.contains(expected.name) && state.at(expected.name).shape() == expected.shape,
-                 "cannot load {} into a model that has no '{}' of shape {}", name_, expected.name,
-                 expected.shape);
+  const nn::StateDict shapes = Transformer(config()).State();
+  nn::StateDict state;
+  for (const nn::Parameter& parameter : model.Parameters()) {
+    const auto& [name, value, shape, init] = parameter;
+    if (!shapes.contains(name) || shapes.at(name).shape() != shape) continue;
+    if (value.device() == Device::Meta()) value.SetData(Zeros(value.shape(), value.dtype(), device));
+    state[name] = parameter.Unpadded(value);
+  }
+  for (const auto& [name, like] : shapes) {
+    INFINI_CHECK(state.contains(name), "cannot load {} into a model that has no '{}' of shape {}", name_,
+                 name, like.shape());
   }
   loader_(state);
+}
+
+void ModelSource::Read(const std::string& name, const Tensor& to) const {
+  const nn::StateDict shapes = Transformer(config()).State();
+  INFINI_CHECK(has_weights() && shapes.contains(name) && shapes.at(name).shape() == to.shape(),
+               "the model {} has no weight '{}' of shape {}", name_, name, to.shape());
+  loader_({{name, to}});
 }
 
 ModelSource FindModel(std::string_view name, std::string_view tiny_family) try {

@@ -18,11 +18,10 @@ namespace infini_train::models {
 //
 //   const ModelSource source = FindModel("openai-community/gpt2");
 //   Transformer model(source.config());
-//   model.Allocate(device);
-//   source.LoadInto(model);
+//   source.LoadInto(model, device);
 class ModelSource {
  public:
-  // Fills the tensors of a Transformer's state.
+  // Fills the given tensors of a Transformer's state, which may be only some of them.
   using Loader = std::function<void(const nn::StateDict&)>;
 
   // `name` is what the user calls the model. Without a loader, there are no weights.
@@ -41,8 +40,11 @@ class ModelSource {
   const std::optional<std::filesystem::path>& folder() const { return folder_; }
 
   bool has_weights() const { return loader_ != nullptr; }
-  // Streams the weights into an allocated model of this configuration, of any dtype and on any device.
-  void LoadInto(const nn::Module& model) const;
+  // Streams the weights into a model of this configuration, in any dtype. A weight that is still only a shape
+  // is allocated on `device`. Parameters that the source does not have, such as adapters, stay as they are.
+  void LoadInto(const nn::Module& model, Device device = {}) const;
+  // Streams in one parameter, by its name in the model.
+  void Read(const std::string& name, const Tensor& to) const;
 
  private:
   ModelSettings settings_;

@@ -122,6 +122,13 @@ LoraAdapters* AdaptersOf(const Module& layer) {
   return children.empty() ? nullptr : dynamic_cast<LoraAdapters*>(children[0].second.get());
 }
 
+void StoreFrozenMatricesAs(const Module& model, DType dtype) {
+  for (const Parameter& parameter : model.Parameters()) {
+    if (parameter.shape.rank() == 2 && !parameter.value.requires_grad())
+      parameter.MoveTo(dtype, parameter.value.device());
+  }
+}
+
 void MergeLora(Module& model) {
   for (const auto& [name, layer] : model.Descendants()) {
     if (AdaptersOf(*layer) == nullptr) continue;

@@ -51,6 +51,10 @@ void AddLora(Module& model, std::string_view layer, const LoraOptions& options,
 // Null unless AddLora made this layer.
 LoraAdapters* AdaptersOf(const Module& layer);
 
+// Changes the dtype of the matrices that need no gradient. In Autocast's dtype they take half the memory
+// and are never cast. Call it while they are only shapes, and they are never held in float32 at all.
+void StoreFrozenMatricesAs(const Module& model, DType dtype);
+
 // Adds every adapter to its weight, after which layers cost what they did without. A Classifier first gets
 // a weight of its own, so that an embedding tied to it stays as it is. Refuses 16-bit weights, which would
 // round much of the update away.

@@ -6,15 +6,12 @@
 #include "infini_train/ops/create.h"
 
 namespace infini_train::nn {
-namespace {
 
-void MoveTo(const Tensor& value, DType dtype, Device device) {
+void Parameter::MoveTo(DType dtype, Device device) const {
   if (value.dtype() == dtype && value.device() == device) return;
   value.SetData(device == Device::Meta() ? Tensor::Empty(value.shape(), dtype, device)
                                          : raw::Clone(value, dtype, device));
 }
-
-}  // namespace
 
 void CopyState(const StateDict& to, const StateDict& from) {
   for (const auto& [name, tensor] : from)
@@ -52,11 +49,11 @@ void Module::Allocate(Device device) {
 }
 
 void Module::To(Device device) {
-  for (const Parameter& parameter : Parameters()) MoveTo(parameter.value, parameter.value.dtype(), device);
+  for (const Parameter& parameter : Parameters()) parameter.MoveTo(parameter.value.dtype(), device);
 }
 
 void Module::To(DType dtype) {
-  for (const Parameter& parameter : Parameters()) MoveTo(parameter.value, dtype, parameter.value.device());
+  for (const Parameter& parameter : Parameters()) parameter.MoveTo(dtype, parameter.value.device());
 }
 
 std::vector<Parameter> Module::Parameters() const {

@@ -27,6 +27,8 @@ struct Parameter {
 
   // `like`, which is shaped as `value` is, without the padding.
   Tensor Unpadded(const Tensor& like) const { return like.Alias(shape, like.strides(), like.offset()); }
+  // Converts or moves `value`, for every module that holds it.
+  void MoveTo(DType dtype, Device device) const;
 };
 
 using StateDict = std::map<std::string, Tensor>;

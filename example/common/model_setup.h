@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "infini_train/models/source.h"
+#include "infini_train/models/transformer.h"
+
+// The model of a run, from its files at the start to those that it is written to at the end.
+namespace infini_train::example {
+
+// With its weights, and with the adapters that the LoRA flags ask for. Before it allocates anything, it
+// checks that WriteOutputs can succeed.
+std::unique_ptr<models::Transformer> BuildModel(const models::ModelSource& source,
+                                                const models::TransformerConfig& config, Device device,
+                                                DType dtype);
+
+// Whichever of --lora_save_path, --export_hf and --export_llmc are given.
+void WriteOutputs(const models::Transformer& model, const models::ModelSource& source);
+
+}  // namespace infini_train::example
