@@ -1,4 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cc)
+list(FILTER sources EXCLUDE REGEX "/programs/[^/]*$")
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE infini_train GTest::gmock GTest::gtest_main ZLIB::ZLIB)
 # Test bodies only call the library, and unoptimised they compile in half the time.
@@ -11,6 +12,8 @@ gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 # PyTorch or Transformers. Exit status 77 says that it had to skip.
 find_program(ORACLE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin)
 if(INFINI_TRAIN_BUILD_PROGRAMS AND ORACLE_PYTHON)
+  add_executable(dump_logits programs/dump_logits.cc)
+  target_link_libraries(dump_logits PRIVATE infini_train)
   file(GLOB scripts CONFIGURE_DEPENDS programs/*_test.py)
   foreach(script ${scripts})
     cmake_path(GET script STEM name)

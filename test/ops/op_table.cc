@@ -62,6 +62,22 @@ void AddSimpleOps(std::vector<OpCase>& table) {
         [](In x) { return Silu(Narrow(x[0], 1, 0, 72)) * Narrow(x[0], 1, 72, 72); }}});
 }
 
+// Two adapters, given out of order, with rows between them that have none.
+OpCase LoraCase(int64_t rows, int64_t inputs, int64_t part, int64_t rank) {
+  const auto fused = [=](In x) {
+    return LoraLinear(x[0], x[1], x[2], {x[3], x[4], {{3 * part, part}, {0, 2 * part}}, 0.25});
+  };
+  const auto composed = [=](In x) {
+    const Tensor last = Matmul(Narrow(x[4], 0, 0, part), Narrow(x[3], 0, 0, rank));
+    const Tensor first = Matmul(Narrow(x[4], 0, part, 2 * part), Narrow(x[3], 0, rank, rank));
+    return Linear(x[0], x[1] + Cat({first, last * 0, last}, 0) * 0.25, x[2]);
+  };
+  return {fmt::format("lora_{}x{}x{}_rank{}", rows, inputs, 4 * part, rank),
+          {{2, rows, inputs}, {4 * part, inputs}, {4 * part}, {2 * rank, inputs}, {3 * part, rank}},
+          fused,
+          composed};
+}
+
 OpCase LinearCase(int64_t rows, int64_t inputs, int64_t outputs) {
   return {fmt::format("linear_{}x{}x{}", rows, inputs, outputs),
           {{2, rows, inputs}, {outputs, inputs}, {outputs}},
@@ -175,6 +191,9 @@ const std::vector<OpCase>& OpTable() {
     std::vector<OpCase> table = {LinearCase(1, 1, 1),
                                  LinearCase(7, 13, 5),
                                  LinearCase(64, 96, 160),
+                                 LoraCase(1, 3, 1, 1),
+                                 LoraCase(7, 13, 5, 3),
+                                 LoraCase(64, 96, 40, 16),
                                  EmbeddingCase(9, 4, 5),
                                  EmbeddingCase(1500, 37, 520),
                                  AttentionCase(1, 1, 1, 4),
