@@ -9,6 +9,7 @@ from model_support import (
     LLAMA3_ROPE,
     MODELS,
     TRAINING,
+    Flags,
     ModelTestCase,
     edit_json,
     llmc_gpt2,
@@ -37,7 +38,7 @@ class ExportTest(ModelTestCase):
                 ids = self.tokens[:45]
                 self.assert_logits(self.our_logits(ids, self.out), load(self.out), ids)
 
-    def assert_exports(self, flags: dict[str, object]) -> None:
+    def assert_exports(self, flags: Flags) -> None:
         ours = self.validation_loss(flags)
         self.assertAlmostEqual(ours, self.reference_loss(load(self.out)), delta=1e-5)
 
@@ -72,7 +73,7 @@ class ExportTest(ModelTestCase):
         self.assertFalse((self.out / "vocab.json").exists())
         self.assertEqual((self.out / "README.md").read_text(), "mine")
 
-    def assert_refused_before_training(self, flags: dict[str, object], *phrases: object) -> None:
+    def assert_refused_before_training(self, flags: Flags, *phrases: object) -> None:
         self.assert_refused(TRAINING | {"model": "tiny", "input_bin": self.token_file} | flags, *phrases)
 
     def test_foreign_models_are_kept(self) -> None:

@@ -1,12 +1,12 @@
 """Adapters train as PEFT's do, and pass between PEFT, Transformers and us."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from model_support import (
     DEVICES,
     TRAINING,
+    Flags,
     ModelTestCase,
     edit_json,
     edit_tensors,
@@ -42,7 +42,7 @@ class LoraTest(ModelTestCase):
 
     def peft_adapters(
         self, name: str = "llama3", targets: Any = "all-linear", **options: Any
-    ) -> tuple[Any, dict[str, Path]]:
+    ) -> tuple[Any, Flags]:
         """A model with random adapters, and the flags that load the same from PEFT's files."""
         base = self.save(random_model(name))
         model = peft.get_peft_model(
@@ -51,7 +51,7 @@ class LoraTest(ModelTestCase):
         randomize((parameter for key, parameter in model.named_parameters() if "lora_B" in key), 0.1)
         return model.eval(), {"model": base, "lora_load_path": self.save(model, "peft")}
 
-    def training(self, name: str, targets: str) -> dict[str, Any]:
+    def training(self, name: str, targets: str) -> Flags:
         flags = TRAINING | dict(
             model=self.save(random_model(name)), input_bin=self.token_file, learning_rate=1e-2
         )
@@ -119,11 +119,12 @@ class LoraTest(ModelTestCase):
             self.assertAlmostEqual(float(factor.square().mean().sqrt()), expected, delta=expected / 10)
 
     def test_other_ways_to_configure_peft(self) -> None:
-        for targets, options in [
+        cases: list[tuple[Any, dict[str, Any]]] = [
             (r".*\.1\..*(q|down)_proj", {}),
             (["q_proj"], {"layers_to_transform": [1]}),
             ("all-linear", {"use_rslora": True, "lora_dropout": 0.1}),
-        ]:
+        ]
+        for targets, options in cases:
             model, files = self.peft_adapters("llama3", targets, **options)
             self.assert_evaluates_as(files | {"lora_save_path": self.adapters}, model)
             self.assert_evaluates_as(
@@ -158,7 +159,7 @@ class LoraTest(ModelTestCase):
             ),
             (random_model("llama3", num_hidden_layers=3), "lacks the tensor"),
             (random_model("llama3", head_dim=12), "has shape (30,3), but the model needs (36,3)"),
-            (random_model("llama3", seed=1), "the adapter is for another model"),
+            (random_model("llama3", 1), "the adapter is for another model"),
         ]:
             self.assert_refused(files | {"model": self.save(other, "other")}, weights, phrase)
         self.assert_refused({"model": files["lora_load_path"]}, "holds a LoRA adapter")

@@ -86,7 +86,7 @@ def randomize(parameters: Iterable[Tensor], stddev: float) -> None:
             parameter += torch.randn_like(parameter) * stddev
 
 
-def random_model(name: str, seed: int = 0, **changes: Any) -> Any:
+def random_model(name: str, seed: int = 0, /, **changes: Any) -> Any:
     """Its norms and biases are random too, so that a mix-up between them shows."""
     family, settings = MODELS[name]
     torch.manual_seed(seed)
