@@ -110,10 +110,12 @@ void CheckFlags() {
                "training needs --input (text) or --input_bin (tokens); see --help");
   INFINI_CHECK(FLAGS_val_loss_every == 0 || !FLAGS_input_val.empty() || !FLAGS_input_val_bin.empty(),
                "--val_loss_every needs --input_val or --input_val_bin");
-  // Alpha and targets too, or a forgotten rank would train every weight at a learning rate meant for LoRA.
-  for (const char* flag : {"lora_alpha", "lora_target_modules", "lora_save_path"}) {
-    INFINI_CHECK(!IsGiven(flag) || FLAGS_lora_rank > 0 || !FLAGS_lora_load_path.empty(),
-                 "--{} needs --lora_rank or --lora_load_path", flag);
+  const bool has_adapters = FLAGS_lora_rank > 0 || !FLAGS_lora_load_path.empty();
+  INFINI_CHECK(FLAGS_lora_save_path.empty() || has_adapters,
+               "--lora_save_path needs --lora_rank or --lora_load_path");
+  // A forgotten rank would train every weight at a learning rate meant for LoRA.
+  for (const char* flag : {"lora_alpha", "lora_target_modules"}) {
+    INFINI_CHECK(!IsGiven(flag) || has_adapters || IsGiven("lora_rank"), "--{} needs --lora_rank", flag);
   }
   INFINI_CHECK(!FLAGS_chat || !FLAGS_prompt.empty(), "--chat needs a --prompt");
 }

@@ -43,7 +43,7 @@ void CheckOutputs(const models::Transformer& model, const models::ModelSource& s
   if (!FLAGS_lora_save_path.empty()) models::CheckLoraSave(FLAGS_lora_save_path);
   if (!FLAGS_export_hf.empty())
     models::CheckHuggingFaceExport(model, source, FLAGS_export_hf, ExportedTokenizer());
-  if (!FLAGS_export_llmc.empty()) models::CheckLlmcExport(model, FLAGS_export_llmc);
+  if (!FLAGS_export_llmc.empty()) models::CheckLlmcExport(model, source, FLAGS_export_llmc);
 
   std::set<std::filesystem::path> places;
   for (const std::string& path : {FLAGS_lora_save_path, FLAGS_export_hf, FLAGS_export_llmc}) {
@@ -74,6 +74,17 @@ std::unique_ptr<models::Transformer> BuildModel(const models::ModelSource& sourc
   model->Initialize(device, FLAGS_seed);  // Whatever the source did not fill.
   if (adapters) adapters->LoadInto(*model);
   return model;
+}
+
+std::string DescribeModel(const models::Transformer& model, const models::ModelSource& source) {
+  const int64_t base = models::Transformer(model.config()).ParameterCount();
+  std::string text = fmt::format("{}, {} parameters", source.description(), base);
+  if (const int64_t adapters = model.ParameterCount() - base; adapters > 0) {
+    text +=
+        fmt::format(" frozen, {} in {}", adapters,
+                    FLAGS_lora_load_path.empty() ? "new adapters" : "adapters from " + FLAGS_lora_load_path);
+  }
+  return text;
 }
 
 void WriteOutputs(const models::Transformer& model, const models::ModelSource& source) {

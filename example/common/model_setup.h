@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "infini_train/models/source.h"
 #include "infini_train/models/transformer.h"
@@ -13,6 +14,9 @@ namespace infini_train::example {
 std::unique_ptr<models::Transformer> BuildModel(const models::ModelSource& source,
                                                 const models::TransformerConfig& config, Device device,
                                                 DType dtype);
+
+// For the log: its source, its size and any adapters.
+std::string DescribeModel(const models::Transformer& model, const models::ModelSource& source);
 
 // Whichever of --lora_save_path, --export_hf and --export_llmc are given.
 void WriteOutputs(const models::Transformer& model, const models::ModelSource& source);

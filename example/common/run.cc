@@ -35,7 +35,7 @@ void Run(const Program& program) {
   if (FLAGS_num_iteration > 0)
     optimizer = optim::MakeOptimizer(FLAGS_optimizer, model->Parameters(), ChooseOptimizerOptions(dtype));
 
-  LOG(INFO) << fmt::format("model: {}, {} parameters", source.description(), model->ParameterCount());
+  LOG(INFO) << "model: " << DescribeModel(*model, source);
   LOG(INFO) << fmt::format("device: {} ({}), {}", device, Describe(device).name, dtype);
   if (!tokenizer && !(FLAGS_input + FLAGS_input_val).empty())
     LOG(INFO) << "tokenizer: none given, so an id for each byte";

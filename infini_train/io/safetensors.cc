@@ -120,8 +120,9 @@ void WriteLazySafetensors(const std::filesystem::path& path, const std::map<std:
                           const Metadata& metadata) {
   // The widest elements go first, which aligns every tensor for readers that use the file in place.
   std::vector<std::pair<std::string, LazyTensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(),
-                           [](const auto& item) { return SizeOf(item.second.dtype); });
+  std::ranges::sort(ordered, {}, [](const auto& item) {
+    return std::pair(-SizeOf(item.second.dtype), std::string_view(item.first));
+  });
 
   nlohmann::json header = nlohmann::json::object();
   if (!metadata.empty()) header["__metadata__"] = metadata;

@@ -74,12 +74,16 @@ std::map<std::string, fs::path> CompanionFiles(const ModelSource& source,
   return files;
 }
 
+// Adapters and checkpoints need the model that they started from.
+void CheckNotSource(const ModelSource& source, const fs::path& path) {
+  std::error_code absent;
+  INFINI_CHECK(!source.has_weights() || !equivalent(source.folder().value_or(source.name()), path, absent),
+               "will not export to {}, which the model was loaded from; choose another place", path.string());
+}
+
 OutputFiles PlanHubExport(const Transformer& model, const ModelSource& source, const fs::path& folder,
                           const std::map<std::string, fs::path>& companions) {
-  std::error_code absent;
-  INFINI_CHECK(!source.folder() || !equivalent(*source.folder(), folder, absent),
-               "will not export into {}, which the model was loaded from; choose another folder",
-               folder.string());
+  CheckNotSource(source, folder);
   OutputFiles files = {
       .folder = folder,
       .record = ".infini_train_model",
@@ -90,7 +94,8 @@ OutputFiles PlanHubExport(const Transformer& model, const ModelSource& source, c
   return files;
 }
 
-OutputFiles PlanLlmcExport(const Transformer& model, const fs::path& path) {
+OutputFiles PlanLlmcExport(const Transformer& model, const ModelSource& source, const fs::path& path) {
+  CheckNotSource(source, path);
   const std::string name = path.filename();
   std::error_code absent;
   INFINI_CHECK(!name.empty() && !is_directory(path, absent), "cannot write {}: it is a folder, not a file",
@@ -125,15 +130,15 @@ void ExportHuggingFace(const Transformer& model, const ModelSource& source, cons
   });
 }
 
-void CheckLlmcExport(const Transformer& model, const fs::path& path) {
+void CheckLlmcExport(const Transformer& model, const ModelSource& source, const fs::path& path) {
   LlmcGpt2Header(ExportedConfig(model));
-  PlanLlmcExport(model, path).Check();
+  PlanLlmcExport(model, source, path).Check();
 }
 
 void ExportLlmc(const Transformer& model, const ModelSource& source, const fs::path& path) {
   const TransformerConfig config = ExportedConfig(model);
   const io::LlmcHeader header = LlmcGpt2Header(config);
-  PlanLlmcExport(model, path).Write([&](const fs::path& staging) {
+  PlanLlmcExport(model, source, path).Write([&](const fs::path& staging) {
     io::AtomicFile file(staging / path.filename());
     file.Write(header.bytes());
     for (const HubTensor& tensor : LlmcTensors(config)) {

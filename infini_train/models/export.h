@@ -23,6 +23,6 @@ void CheckHuggingFaceExport(const Transformer& model, const ModelSource& source,
 
 // In llm.c's GPT-2 format.
 void ExportLlmc(const Transformer& model, const ModelSource& source, const std::filesystem::path& path);
-void CheckLlmcExport(const Transformer& model, const std::filesystem::path& path);
+void CheckLlmcExport(const Transformer& model, const ModelSource& source, const std::filesystem::path& path);
 
 }  // namespace infini_train::models

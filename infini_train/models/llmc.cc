@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <memory>
 
 #include "infini_train/core/view.h"
@@ -88,16 +87,14 @@ Tensor InPairOrder(const Tensor& rows, int64_t head_size) {
 
 std::vector<HubTensor> LlmcTensors(const TransformerConfig& config) {
   // Each kind is stored for all blocks in turn.
-  std::vector<HubTensor> tensors = HubTensors(config);
-  const auto kind = [](const HubTensor& tensor) {
-    return std::pair(tensor.layer.llmc_name, tensor.parameter);
-  };
-  std::map<std::pair<std::string_view, std::string>, size_t> places;
-  for (HubTensor& tensor : tensors) {
-    places.emplace(kind(tensor), places.size());
+  std::vector<HubTensor> tensors;
+  for (HubTensor tensor : HubTensors(config)) {
     tensor.layer.transposed = false;
+    const auto last_of_its_kind = std::find_if(tensors.rbegin(), tensors.rend(), [&](const HubTensor& other) {
+      return other.layer.llmc_name == tensor.layer.llmc_name && other.parameter == tensor.parameter;
+    });
+    tensors.insert(last_of_its_kind == tensors.rend() ? tensors.end() : last_of_its_kind.base(), tensor);
   }
-  std::ranges::stable_sort(tensors, {}, [&](const HubTensor& tensor) { return places.at(kind(tensor)); });
   return tensors;
 }
 

@@ -36,9 +36,8 @@ PeftView ViewAsPeft(const Transformer& model) {
     view.options = adapters->options();
     const LowRankUpdate& update = adapters->update();
     for (size_t i = 0; i < update.ranges.size(); ++i) {
-      const auto layer = std::ranges::find_if(layers, [&, &in = name](const HubLayer& x) {
-        return x.module == in && x.rows() == update.ranges[i];
-      });
+      const auto layer = std::ranges::find_if(
+          layers, [&](const HubLayer& x) { return x.module == name && x.rows() == update.ranges[i]; });
       INFINI_CHECK(layer != layers.end() && view.layers.insert(layer->name).second,
                    "cannot save the adapters of '{}': their rows are not Hugging Face's layers", name);
       view.factors[PeftName(*layer, "lora_A")] = update.PartOfA(update.a, i);
@@ -56,34 +55,19 @@ std::set<std::string> PeftTargets(const TransformerConfig& config, const std::se
   for (const HubLayer& layer : AdaptableLayers(config)) {
     (adapted.contains(layer.name) ? with : without).emplace(layer.short_name());
   }
-  return std::ranges::any_of(with, [&](const std::string& name) { return without.contains(name); }) ? adapted
-                                                                                                    : with;
+  const bool ambiguous = std::ranges::any_of(with, [&](const auto& name) { return without.contains(name); });
+  return ambiguous ? adapted : with;
 }
 
 // PEFT keeps gaining variants, each off by default, so any setting that is on and not known is refused.
 nn::LoraOptions ParsePeftOptions(const JsonSettings& file) {
-  static const std::set<std::string> known = {"auto_mapping",
-                                              "base_model_name_or_path",
-                                              "bias",
-                                              "eva_config",
-                                              "exclude_modules",
-                                              "fan_in_fan_out",
-                                              "inference_mode",
-                                              "init_lora_weights",
-                                              "layers_pattern",
-                                              "layers_to_transform",
-                                              "lora_alpha",
-                                              "lora_dropout",
-                                              "megatron_core",
-                                              "peft_type",
-                                              "peft_version",
-                                              "qalora_group_size",
-                                              "r",
-                                              "revision",
-                                              "runtime_config",
-                                              "target_modules",
-                                              "task_type",
-                                              "use_rslora"};
+  // clang-format off
+  static const std::set<std::string> known = {
+      "auto_mapping", "base_model_name_or_path", "bias", "eva_config", "exclude_modules", "fan_in_fan_out",
+      "inference_mode", "init_lora_weights", "layers_pattern", "layers_to_transform", "lora_alpha",
+      "lora_dropout", "megatron_core", "peft_type", "peft_version", "qalora_group_size", "r", "revision",
+      "runtime_config", "target_modules", "task_type", "use_rslora"};
+  // clang-format on
   file.RefuseIf(file.Get<std::string>("peft_type") != "LORA", "peft_type");
   for (const auto& [key, value] : file.object().items())
     file.RefuseIf(file.IsOn(key) && !known.contains(key), key);
@@ -113,9 +97,9 @@ std::vector<HubLayer> StoredLayers(const io::SafetensorsFile& weights, const Jso
     const auto names_it = [&](const nlohmann::json& x) {
       return x.is_string() && NameEndsIn(layer.name, x.get<std::string>());
     };
-    if (plain_list ? std::none_of(targets.begin(), targets.end(), names_it)
-                   : !weights.entries().contains(PeftName(layer, "lora_A")))
-      continue;
+    const bool adapted = plain_list ? std::any_of(targets.begin(), targets.end(), names_it)
+                                    : weights.entries().contains(PeftName(layer, "lora_A"));
+    if (!adapted) continue;
     layers.push_back(layer);
     expected.insert({PeftName(layer, "lora_A"), PeftName(layer, "lora_B")});
     if (layer.kind == LayerKind::kHead) expected.insert(PeftName(layer, "base_layer"));

@@ -120,6 +120,7 @@ class ExportTest(ModelTestCase):
             model = random_model("gpt2", seed)
             self.run_program({"model": self.save(model), "export_llmc": path, "device": device})
             self.assertTrue(path.read_bytes() == llmc_gpt2(model, torch.float32))
+        self.assert_refused({"llmc_filepath": path, "export_llmc": path}, "loaded from")
 
     def test_llmc_refusals(self) -> None:
         for name in ["llama3", "gpt2_untied"]:

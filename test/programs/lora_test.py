@@ -185,6 +185,7 @@ class LoraTest(ModelTestCase):
             (fresh | {"lora_save_path": files["model"]}, "config.json"),
             (fresh | {"lora_save_path": self.merged, "export_hf": f"{self.merged}/"}, "a place of their own"),
             ({"model": files["model"], "lora_save_path": self.adapters}, "needs --lora_rank"),
+            ({"model": files["model"], "lora_alpha": 32}, "needs --lora_rank"),
         ]:
             self.assert_refused(flags, phrase)
 
