@@ -13,11 +13,12 @@ endif()
 
 if(USE_CUDA)
   enable_language(CUDA)
-  # Spelled out because CMake 3.25 knows neither sm_90a nor C++20 for nvcc.
+  # Spelled out because Debian 12's CMake knows neither C++20 nor sm_90a for nvcc.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA_ARCHITECTURES OFF)
   set(INFINI_TRAIN_CUDA_TARGETS
       "-gencode=arch=compute_80,code=sm_80;-gencode=arch=compute_90a,code=sm_90a;-gencode=arch=compute_80,code=compute_80"
       CACHE STRING "nvcc flags that choose the GPUs: Ampere and Ada, Hopper, and PTX for newer cards")
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;--extended-lambda;${INFINI_TRAIN_CUDA_TARGETS}>")
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;${INFINI_TRAIN_CUDA_TARGETS}>")
 endif()

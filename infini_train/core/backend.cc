@@ -31,8 +31,8 @@ Backend& BackendOf(Device device) {
   Backend* backend = FindBackend(device.type);
   INFINI_CHECK(backend != nullptr, "device {} is not available: this build has no CUDA (USE_CUDA is off)",
                device);
-  INFINI_CHECK(device.index >= 0 && device.index < backend->device_count(),
-               "device {} is not available: found {} of its kind", device, backend->device_count());
+  INFINI_CHECK(device.index >= 0 && device.index < backend->device_count(), "device {} is not available: {}",
+               device, backend->absence());
   return *backend;
 }
 

@@ -14,6 +14,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual int device_count() const = 0;
+  // Why there is no device past those.
+  virtual std::string_view absence() const { return "there is no device with that index"; }
   virtual DeviceInfo Describe(int index) const = 0;
 
   // Memory aligned to 256 bytes or more, or null if the device has too little left. Calls are few and

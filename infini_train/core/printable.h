@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 namespace infini_train {
@@ -10,7 +12,8 @@ struct ToStringFormatter {
 
   template <typename T>
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", ToString(value));
+    const auto text = ToString(value);
+    return std::copy(text.begin(), text.end(), context.out());
   }
 };
 

@@ -121,6 +121,15 @@ struct Affine : Unary {
   }
 };
 
+struct DivideBy : Unary {
+  static constexpr std::string_view kName = "div";
+  double divisor = 1;
+  template <typename T>
+  INFINI_HOST_DEVICE T operator()(T x) const {
+    return x / static_cast<T>(divisor);
+  }
+};
+
 struct IsNotNegative : Unary {
   static constexpr std::string_view kName = "is_not_negative";
   template <typename T>
@@ -183,6 +192,7 @@ struct Rotate {
 };
 
 using UnaryFunctors = TypeList<Exp, Log, Sqrt, Sin, Cos, Tanh, Relu, Silu, Gelu, GeluTanh>;
-using OtherFunctors = TypeList<Affine, IsNotNegative, Add, Mul, Div, MulAdd, SwiGlu, SwiGluBackward, Rotate>;
+using OtherFunctors =
+    TypeList<Affine, DivideBy, IsNotNegative, Add, Mul, Div, MulAdd, SwiGlu, SwiGluBackward, Rotate>;
 
 }  // namespace infini_train::kernels

@@ -72,6 +72,12 @@ Tensor Affine(const Tensor& x, double scale, double shift) {
   return out;
 }
 
+Tensor operator/(const Tensor& x, double value) {
+  Tensor out = raw::Map(kernels::DivideBy{.divisor = value}, x);
+  Record("div", {x}, {out}, [value](Gradients& grads) { grads.Add(0, grads.output() / value); });
+  return out;
+}
+
 Tensor Exp(const Tensor& x) { return UnaryOp<kernels::Exp>(x); }
 Tensor Log(const Tensor& x) { return UnaryOp<kernels::Log>(x); }
 Tensor Sqrt(const Tensor& x) { return UnaryOp<kernels::Sqrt>(x); }

@@ -19,7 +19,7 @@ inline Tensor operator-(const Tensor& x, double value) { return Affine(x, 1, -va
 inline Tensor operator-(double value, const Tensor& x) { return Affine(x, -1, value); }
 inline Tensor operator*(const Tensor& x, double value) { return Affine(x, value, 0); }
 inline Tensor operator*(double value, const Tensor& x) { return Affine(x, value, 0); }
-inline Tensor operator/(const Tensor& x, double value) { return Affine(x, 1 / value, 0); }
+Tensor operator/(const Tensor& x, double value);
 
 Tensor Exp(const Tensor& x);
 Tensor Log(const Tensor& x);
