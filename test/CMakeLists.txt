@@ -2,6 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS */*.cc)
 list(FILTER sources EXCLUDE REGEX "/programs/[^/]*$")
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE infini_train GTest::gmock GTest::gtest_main ZLIB::ZLIB)
+target_compile_definitions(unit_tests PRIVATE INFINI_TRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Test bodies only call the library, and unoptimised they compile in half the time.
 target_compile_options(unit_tests PRIVATE -O0)
 

@@ -43,9 +43,11 @@ class DeviceTest : public testing::TestWithParam<Device> {
   static Device device() { return GetParam(); }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define RUN_ON_EACH_DEVICE(Suite)                                                   \
   using Suite = DeviceTest;                                                         \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Device::Cpu(), Device::Cuda()), \
                            [](const auto& test) { return test.param == Device::Cpu() ? "cpu" : "cuda"; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace infini_train

@@ -1,0 +1,87 @@
+#include "infini_train/train/trainer.h"
+
+#include <sstream>
+
+#include "test/support/errors.h"
+#include "test/support/tensors.h"
+#include "test/support/tiny_model.h"
+
+namespace infini_train {
+namespace {
+
+RUN_ON_EACH_DEVICE(TrainerTest);
+
+struct TrainingRun {
+  TrainingRun(Device device, const train::TrainerOptions& options, double learning_rate = 1e-2)
+      : model(OddModel(device)),
+        optimizer(model->Parameters(),
+                  {.learning_rate = learning_rate, .dynamic_loss_scale = options.dtype == DType::kFloat16}),
+        trainer(*model, optimizer, data::Loader(std::make_shared<CountingDataset>(), {}), options) {}
+
+  std::unique_ptr<models::Transformer> model;
+  optim::AdamW optimizer;
+  train::Trainer trainer;
+};
+
+TEST_P(TrainerTest, UnequalMicroBatchesGiveTheUpdateOfOneBatch) {
+  TrainingRun whole(device(), {.batch_size = 6});
+  TrainingRun parts(device(), {.batch_size = 2, .accumulation = 3});
+  for (int step = 0; step < 6; ++step) {
+    const train::StepReport expected = whole.trainer.Step();
+    const train::StepReport actual = parts.trainer.Step();
+    EXPECT_NEAR(actual.loss, expected.loss, 1e-5);
+    EXPECT_NEAR(actual.grad_norm, expected.grad_norm, 1e-4);
+  }
+  EXPECT_LT(RelativeError(parts.model->State().at("tokens.weight"), whole.model->State().at("tokens.weight")),
+            1e-4);
+}
+
+TEST_P(TrainerTest, LearnsToCountInEveryDType) {
+  for (DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
+    TrainingRun run(device(), {.last_step = 80, .batch_size = 8, .dtype = dtype});
+    EXPECT_NEAR(run.trainer.Step().loss, std::log(37), 0.2);
+    std::ostringstream log;
+    train::Reporter reporter(log);
+    run.trainer.Run(reporter);
+    EXPECT_LT(train::Evaluate(*run.model, {std::make_shared<CountingDataset>()}), 0.3) << ToString(dtype);
+  }
+}
+
+TEST_P(TrainerTest, SmallUpdatesMoveNormWeightsInBFloat16) {
+  TrainingRun run(device(), {.dtype = DType::kBFloat16}, 1e-5);
+  run.trainer.Step();
+  for (float weight : run.model->State().at("norm.weight").ToVector())
+    EXPECT_NEAR(std::abs(weight - 1), 1e-5, 1e-6);
+}
+
+TEST_P(TrainerTest, StopsWhenTheLossStaysNonFinite) {
+  TrainingRun run(device(), {.last_step = 100});
+  Fill(run.model->State().at("norm.bias"), NAN);
+  const std::vector<float> before = run.model->State().at("tokens.weight").ToVector();
+  for (int step = 1; step < 5; ++step) EXPECT_TRUE(run.trainer.Step().skipped);
+  EXPECT_ERROR(run.trainer.Step(), "has not been finite from step 1 to step 5");
+  EXPECT_EQ(run.model->State().at("tokens.weight").ToVector(), before);
+}
+
+TEST_P(TrainerTest, ValidationCountsEachTokenOnce) {
+  const auto model = OddModel(device());
+  const auto dataset = std::make_shared<CountingDataset>();
+  const auto mean_of_first = [&](int64_t sequences) {
+    const data::Batch batch = data::Loader(dataset, {.shuffle = false}).Load(0, sequences);
+    return train::SummedLoss(*model, batch, device()).Item() / batch.supervised_tokens;
+  };
+  EXPECT_NEAR(train::Evaluate(*model, {dataset, 5}), mean_of_first(23), 1e-5);
+  EXPECT_NEAR(train::Evaluate(*model, {dataset, 5, 2}), mean_of_first(10), 1e-5);
+}
+
+TEST_P(TrainerTest, ASteadyStepTakesNoMemoryFromTheSystem) {
+  TrainingRun run(device(), {.dtype = DType::kBFloat16});
+  run.trainer.Step();
+  const MemoryStats warm = CachingAllocator::Of(device()).stats();
+  for (int step = 0; step < 5; ++step) run.trainer.Step();
+  EXPECT_EQ(CachingAllocator::Of(device()).stats().used, warm.used);
+  EXPECT_EQ(CachingAllocator::Of(device()).stats().reserved, warm.reserved);
+}
+
+}  // namespace
+}  // namespace infini_train
