@@ -41,6 +41,9 @@ DEFINE_int64(val_max_steps, 0, "Validate on only this many micro-batches. 0 is a
 DEFINE_string(device, "auto", "cpu, cuda, cuda:N, or auto for a GPU if there is one");
 DEFINE_string(dtype, "auto",
               "Of the products: float32, bfloat16, float16, or auto for bfloat16 where the hardware has it");
+DEFINE_string(
+    recompute, "none",
+    "What backward computes again to save memory: none, selective (the MLPs' hidden values) or full");
 
 DEFINE_int32(lora_rank, 0, "Freeze the model and train LoRA adapters of this rank. 0 trains all weights");
 DEFINE_double(lora_alpha, 16, "Adapters' updates are scaled by this over the rank");

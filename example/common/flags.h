@@ -33,6 +33,7 @@ DECLARE_int64(val_max_steps);
 
 DECLARE_string(device);
 DECLARE_string(dtype);
+DECLARE_string(recompute);
 
 DECLARE_int32(lora_rank);
 DECLARE_double(lora_alpha);

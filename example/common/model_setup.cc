@@ -59,6 +59,7 @@ std::unique_ptr<models::Transformer> BuildModel(const models::ModelSource& sourc
                                                 const models::TransformerConfig& config, Device device,
                                                 DType dtype) {
   auto model = std::make_unique<models::Transformer>(config);
+  model->set_recomputation(models::ParseRecomputation(FLAGS_recompute));
   std::optional<models::LoraSource> adapters;
   if (!FLAGS_lora_load_path.empty()) {
     adapters.emplace(FLAGS_lora_load_path, config);

@@ -69,8 +69,7 @@ int Main(int argc, char** argv, const Program& program) {
     } catch (const OutOfMemory& error) {
       Fail(
           "{}. To need less, lower --batch_size (--total_batch_size keeps the step the same) or "
-          "--sequence_length, "
-          "or use --dtype bfloat16",
+          "--sequence_length, or use --recompute full or --lora_rank",
           error.what());
     }
   });

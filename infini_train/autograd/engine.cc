@@ -78,6 +78,7 @@ class BackwardPass final : public autograd::Gradients {
   }
 
   void SignalLeaves(const std::vector<Edge>& edges) {
+    if (!options_.signal_leaves) return;
     for (const Edge& edge : edges) {
       AutogradState* leaf = edge.source.get();
       if (leaf == nullptr || leaf->node != nullptr) continue;

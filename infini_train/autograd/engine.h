@@ -9,6 +9,8 @@ namespace infini_train {
 struct BackwardOptions {
   // Keeps saved tensors, so that the graph can be run again.
   bool retain_graph = false;
+  // Whether to call each leaf's on_grad_ready. A pass inside another leaves that to the outer one.
+  bool signal_leaves = true;
 };
 
 // Adds the gradient of a single value to the grad() of each leaf that it depends on.

@@ -5,13 +5,6 @@
 
 namespace infini_train::autograd {
 
-const Tensor& Saved::operator*() const {
-  INFINI_CHECK(!tensor_.defined() || tensor_.storage()->version() == version_,
-               "a {} tensor of shape {} was changed in place after it was saved for backward",
-               tensor_.dtype(), tensor_.shape());
-  return tensor_;
-}
-
 Edge::Edge(const Tensor& input) {
   if (!input.defined()) return;
   source = input.autograd();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "infini_train/autograd/mode.h"
+#include "infini_train/autograd/saved.h"
 #include "infini_train/core/tensor.h"
 #include "infini_train/kernels/kernels.h"
 
@@ -18,22 +19,6 @@
 //     if (grads.Needs(1)) grads.Add(1, grads.output() * *a);
 //   });
 namespace infini_train::autograd {
-
-// A tensor that a backward closure holds on to. Reading it throws if it has been written since.
-class Saved {
- public:
-  // Detached, so that a node that saves its own output is no cycle. An undefined tensor is fine.
-  explicit Saved(const Tensor& tensor)
-      : tensor_(tensor.defined() ? tensor.Detach() : tensor),
-        version_(tensor.defined() ? tensor.storage()->version() : 0) {}
-
-  const Tensor& operator*() const;
-  const Tensor* operator->() const { return &**this; }
-
- private:
-  Tensor tensor_;
-  uint64_t version_;
-};
 
 // A backward closure's view of the running pass.
 class Gradients {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "infini_train/autograd/saved.h"
 #include "infini_train/ops/ops.h"
 
 namespace infini_train::models {
@@ -24,7 +25,25 @@ auto FunctionOf(Activation activation) {
   return activation == Activation::kRelu ? Relu : SwiGlu;
 }
 
+Residual Recomputed(const nn::Child<Block>& block, const Residual& x, const Pass& pass) {
+  std::vector<Tensor> parameters;
+  for (const nn::Parameter& parameter : block->Parameters()) parameters.push_back(parameter.value);
+  const auto forward = [block, pass](const std::vector<Tensor>& in) {
+    const Residual out = block(Residual{in[0], in[1]}, pass);
+    return std::vector{out.sum, out.branch};
+  };
+  const std::vector<Tensor> out = Recompute(forward, {x.sum, x.branch}, parameters);
+  return {out[0], out[1]};
+}
+
 }  // namespace
+
+Recomputation ParseRecomputation(std::string_view name) {
+  if (name == "none") return Recomputation::kNone;
+  if (name == "selective") return Recomputation::kSelective;
+  INFINI_CHECK(name == "full", "'{}' is no kind of recomputation; use none, selective or full", name);
+  return Recomputation::kFull;
+}
 
 SelfAttention::SelfAttention(const TransformerConfig& config)
     : head_size_(config.head_size), group_(config.heads / config.kv_heads) {
@@ -38,16 +57,15 @@ SelfAttention::SelfAttention(const TransformerConfig& config)
   }
 }
 
-Tensor SelfAttention::Forward(const Tensor& x, const Placement& placement) const {
+Tensor SelfAttention::Forward(const Tensor& x, const Pass& pass) const {
   Tensor qkv = Reshape(qkv_(x), {x.size(0), x.size(1), -1, head_size_});
   const int64_t kv_heads = qkv.size(2) / (group_ + 2);
   if (q_norm_) {
     const std::vector<Tensor> parts = Split(qkv, {group_ * kv_heads, kv_heads, kv_heads}, 2);
     qkv = Cat({q_norm_(parts[0]), k_norm_(parts[1]), parts[2]}, 2);
   }
-  if (placement.angles) qkv = Rope(qkv, kv_heads, *placement.angles);
-  return out_(
-      Reshape(CausalAttention(qkv, kv_heads, placement.packed_positions), {x.size(0), x.size(1), -1}));
+  if (pass.angles) qkv = Rope(qkv, kv_heads, *pass.angles);
+  return out_(Reshape(CausalAttention(qkv, kv_heads, pass.packed_positions), {x.size(0), x.size(1), -1}));
 }
 
 Mlp::Mlp(const TransformerConfig& config) : activation_(FunctionOf(config.activation)) {
@@ -56,16 +74,29 @@ Mlp::Mlp(const TransformerConfig& config) : activation_(FunctionOf(config.activa
   down_ = AddChild<nn::Linear>("down", config.mlp_width, config.width, OutOfBranch(config, config.mlp_bias));
 }
 
+Tensor Mlp::Forward(const Tensor& x, const Pass& pass) const {
+  const bool selective = pass.recomputation == Recomputation::kSelective;
+  std::optional<autograd::Rebuildable> rebuilt_hidden, rebuilt_active;
+  const Tensor hidden = up_(x);
+  if (selective) rebuilt_hidden.emplace(hidden, [this, x = autograd::Saved(x)] { return up_(*x); });
+  const Tensor active = activation_(hidden);
+  // A gated MLP keeps so much that one more elementwise pass is always worth the memory.
+  if (selective || activation_ == SwiGlu) {
+    rebuilt_active.emplace(active, [this, hidden = autograd::Saved(hidden)] { return activation_(*hidden); });
+  }
+  return down_(active);
+}
+
 Block::Block(const TransformerConfig& config)
     : attention_norm_(AddChild<nn::Norm>("attention_norm", config.width, NormOf(config))),
       attention_(AddChild<SelfAttention>("attention", config)),
       mlp_norm_(AddChild<nn::Norm>("mlp_norm", config.width, NormOf(config))),
       mlp_(AddChild<Mlp>("mlp", config)) {}
 
-Residual Block::Forward(const Residual& x, const Placement& placement) const {
+Residual Block::Forward(const Residual& x, const Pass& pass) const {
   const Normed before_attention = attention_norm_(x.sum, x.branch);
-  const Normed before_mlp = mlp_norm_(before_attention.sum, attention_(before_attention.out, placement));
-  return {before_mlp.sum, mlp_(before_mlp.out)};
+  const Normed before_mlp = mlp_norm_(before_attention.sum, attention_(before_attention.out, pass));
+  return {before_mlp.sum, mlp_(before_mlp.out, pass)};
 }
 
 Transformer::Transformer(const TransformerConfig& config) : config_(config) {
@@ -93,14 +124,16 @@ Tensor Transformer::Features(const Tokens& tokens) const {
   const Tensor positions =
       tokens.positions.defined() ? tokens.positions : Arange(ids.size(1), DType::kInt64, ids.device());
 
-  Placement placement{.packed_positions = tokens.positions};
+  Pass pass{.packed_positions = tokens.positions, .recomputation = recomputation_};
   Residual x{.sum = tokens_(ids)};
   if (rope_) {
-    placement.angles = rope_->AnglesAt(positions);
+    pass.angles = rope_->AnglesAt(positions);
   } else {
     x.sum = x.sum + positions_(positions);
   }
-  for (const auto& block : *blocks_) x = block(x, placement);
+  for (const auto& block : *blocks_) {
+    x = recomputation_ == Recomputation::kFull ? Recomputed(block, x, pass) : block(x, pass);
+  }
   return norm_(x.sum, x.branch).out;
 }
 

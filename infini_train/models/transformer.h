@@ -10,10 +10,21 @@
 // A decoder-only transformer with norms before each branch: GPT-2, LLaMA and Qwen by configuration.
 namespace infini_train::models {
 
-// Where the tokens stand, as each block needs to know it.
-struct Placement {
+// What backward computes again rather than keep. The results are the same, bit for bit.
+enum class Recomputation {
+  kNone,
+  kSelective,  // The MLPs' hidden values, which are about half of all that is kept.
+  kFull,       // All but each block's input.
+};
+
+// "none", "selective" or "full".
+Recomputation ParseRecomputation(std::string_view name);
+
+// What each block needs to know about a forward pass.
+struct Pass {
   Tensor packed_positions;
   std::optional<RopeAngles> angles;
+  Recomputation recomputation = Recomputation::kNone;
 };
 
 // The residual stream is `sum + branch`. The next norm does that addition, in the same pass.
@@ -25,7 +36,7 @@ struct Residual {
 class SelfAttention : public nn::Module {
  public:
   explicit SelfAttention(const TransformerConfig& config);
-  Tensor Forward(const Tensor& x, const Placement& placement) const;
+  Tensor Forward(const Tensor& x, const Pass& pass) const;
 
  private:
   int64_t head_size_;
@@ -37,7 +48,7 @@ class SelfAttention : public nn::Module {
 class Mlp : public nn::Module {
  public:
   explicit Mlp(const TransformerConfig& config);
-  Tensor Forward(const Tensor& x) const { return down_(activation_(up_(x))); }
+  Tensor Forward(const Tensor& x, const Pass& pass) const;
 
  private:
   Tensor (*activation_)(const Tensor&);
@@ -47,7 +58,7 @@ class Mlp : public nn::Module {
 class Block : public nn::Module {
  public:
   explicit Block(const TransformerConfig& config);
-  Residual Forward(const Residual& x, const Placement& placement) const;
+  Residual Forward(const Residual& x, const Pass& pass) const;
 
  private:
   nn::Child<nn::Norm> attention_norm_;
@@ -65,6 +76,8 @@ class Transformer : public LanguageModel {
   Tensor Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const override;
   Tensor NextTokenLogits(const Tensor& ids) const override;
 
+  void set_recomputation(Recomputation recomputation) { recomputation_ = recomputation; }
+
   const TransformerConfig& config() const { return config_; }
   int64_t max_length() const override { return config_.max_length; }
   double TrainingFlopsPerToken(int64_t length) const override;
@@ -73,6 +86,7 @@ class Transformer : public LanguageModel {
   Tensor Features(const Tokens& tokens) const;
 
   TransformerConfig config_;
+  Recomputation recomputation_ = Recomputation::kNone;
   std::optional<RopeTable> rope_;
   nn::Child<nn::Embedding> tokens_, positions_;
   nn::Child<nn::ModuleList<Block>> blocks_;

@@ -3,6 +3,7 @@
 // Every differentiable function, and what is needed to differentiate it.
 #include "infini_train/autograd/engine.h"
 #include "infini_train/autograd/mode.h"
+#include "infini_train/autograd/recompute.h"
 #include "infini_train/ops/attention.h"
 #include "infini_train/ops/copy.h"
 #include "infini_train/ops/create.h"
