@@ -1,0 +1,104 @@
+#!/usr/bin/env python3
+"""Times training workloads in infini_train and in PyTorch, one after the other, and prints a table.
+
+Run it with a Python that has PyTorch, after building. docs/performance.md describes the workloads.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    batch_size: int
+    sequence_length: int
+    device: str = "cuda"
+    dtype: str = "bfloat16"
+    compile: str = "whole"  # PyTorch's fastest setting for it.
+    lora: bool = False
+
+    @property
+    def steps(self) -> int:
+        return 20 if self.device == "cuda" else 4
+
+
+WORKLOADS = {
+    "W1": Workload("gpt2", 32, 1024),
+    "W2": Workload("llama3.2-1b", 8, 2048),
+    "W3": Workload("gpt2", 4, 64, compile="graphs"),
+    "W4": Workload("llama3.2-1b", 4, 2048, lora=True),
+    "C1": Workload("gpt2", 4, 256, "cpu", "float32", "off"),
+    "C2": Workload("gpt2", 4, 256, "cpu", "bfloat16", "off"),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    tokens_per_s: float
+    peak_gib: float | None
+
+
+def run(program: list[str], flags: dict[str, object]) -> str:
+    command = program + [f"--{name}={value}" for name, value in flags.items()]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def time_ours(work: Workload, build: Path, tokens: str, scratch: Path) -> Result:
+    warmup, metrics = 5 if work.device == "cuda" else 2, scratch / "metrics.jsonl"
+    metrics.unlink(missing_ok=True)
+    flags: dict[str, object] = {
+        name: getattr(work, name) for name in ("model", "batch_size", "sequence_length", "device", "dtype")
+    }
+    flags |= {"input_bin": tokens, "num_iteration": warmup + work.steps, "metrics_file": metrics}
+    if work.lora:
+        flags |= {"lora_rank": 16, "lora_alpha": 32, "lora_target_modules": "all-linear"}
+    run([str(build / ("gpt2" if work.model == "gpt2" else "llama3"))], flags)
+    steps = [json.loads(line) for line in metrics.read_text().splitlines()][warmup:]
+    return Result(statistics.median(step["tokens_per_s"] for step in steps), steps[-1]["peak_memory_mb"] / 1024)
+
+
+def time_pytorch(work: Workload) -> Result:
+    flags: dict[str, object] = {"batch_size": work.batch_size, "sequence_length": work.sequence_length}
+    if work.lora:
+        output = run([sys.executable, str(HERE / "hf_lora_generate.py"), "lora", "--compile"], flags)
+    else:
+        flags |= {name: getattr(work, name) for name in ("model", "device", "dtype", "compile", "steps")}
+        output = run([sys.executable, str(HERE / "torch_train.py")], flags)
+    report = json.loads(output.splitlines()[-1])
+    return Result(report["tokens_per_s"], report["peak_gib"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build")
+    parser.add_argument("--input_bin", help="a token file for our runs; by default random tokens, as PyTorch gets")
+    args = parser.parse_args()
+
+    print("| Workload | Tokens/s | GiB | PyTorch tokens/s | PyTorch GiB | Ratio |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        random_tokens = Path(folder) / "tokens.bin"
+        np.random.default_rng(0).integers(50257, size=1 << 21, dtype=np.uint16).tofile(random_tokens)
+        for name in args.workloads:
+            ours = time_ours(WORKLOADS[name], args.build, args.input_bin or str(random_tokens), Path(folder))
+            theirs = time_pytorch(WORKLOADS[name])
+            cells = [
+                f"{r.tokens_per_s:,.0f} | " + (f"{r.peak_gib:.1f}" if r.peak_gib else "") for r in (ours, theirs)
+            ]
+            ratio = ours.tokens_per_s / theirs.tokens_per_s
+            print(f"| {name} | {cells[0]} | {cells[1]} | {ratio:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
