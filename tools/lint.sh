@@ -14,5 +14,11 @@ mypy tools
 # Unity files let clang-tidy parse the libraries' headers a few times instead of once per source file.
 cmake -B build/lint -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_UNITY_BUILD=ON \
   -DCMAKE_UNITY_BUILD_BATCH_SIZE=40
+tidy=(xargs -P "$(nproc)" -I {} clang-tidy --quiet --config-file .clang-tidy {})
 grep -oP '"file": "\K[^"]+\.(cc|cxx)' build/lint/compile_commands.json |
-  xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p build/lint --config-file .clang-tidy
+  "${tidy[@]}" -p build/lint --extra-arg=-Wno-unknown-pragmas --extra-arg=-DEIGEN_DONT_PARALLELIZE
+
+# clang does not take nvcc's command lines, so the kernels get one of their own.
+cuda=$(dirname "$(command -v nvcc)")/..
+git ls-files '*.cu' | "${tidy[@]}" -- -x cuda --cuda-host-only -std=c++20 -I "$PWD" --cuda-path="$cuda" -nocudalib \
+  -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version

@@ -1,5 +1,6 @@
 #include "infini_train/core/stream.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "infini_train/core/backend.h"
@@ -14,9 +15,9 @@ thread_local std::vector<Stream> guarded_streams;
 Stream Stream::Create(Device device) { return {device, BackendOf(device).CreateStream(device.index)}; }
 
 Stream Stream::Current(Device device) {
-  for (auto stream = guarded_streams.rbegin(); stream != guarded_streams.rend(); ++stream) {
-    if (stream->device == device) return *stream;
-  }
+  const auto is_on_device = [&](const Stream& stream) { return stream.device == device; };
+  const auto guarded = std::find_if(guarded_streams.rbegin(), guarded_streams.rend(), is_on_device);
+  if (guarded != guarded_streams.rend()) return *guarded;
   return {device, BackendOf(device).DefaultStream(device.index)};
 }
 

@@ -15,7 +15,7 @@ using kernels::StepState;
 constexpr int64_t kStepFields = sizeof(StepState) / sizeof(float);
 constexpr float kFirstLossScale = 65536;
 
-const OptimizerOptions& Checked(const OptimizerOptions& options) {
+OptimizerOptions Checked(const OptimizerOptions& options) {
   const auto check = [](std::string_view name, double value, double limit) {
     INFINI_CHECK(value >= 0 && value < limit, "{} must be at least 0 and less than {}, not {}", name, limit,
                  value);

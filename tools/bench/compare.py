@@ -65,7 +65,9 @@ def time_ours(work: Workload, build: Path, tokens: str, scratch: Path) -> Result
         flags |= {"lora_rank": 16, "lora_alpha": 32, "lora_target_modules": "all-linear"}
     run([str(build / ("gpt2" if work.model == "gpt2" else "llama3"))], flags)
     steps = [json.loads(line) for line in metrics.read_text().splitlines()][warmup:]
-    return Result(statistics.median(step["tokens_per_s"] for step in steps), steps[-1]["peak_memory_mb"] / 1024)
+    return Result(
+        statistics.median(step["tokens_per_s"] for step in steps), steps[-1]["peak_memory_mb"] / 1024
+    )
 
 
 def time_pytorch(work: Workload) -> Result:
@@ -83,7 +85,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build")
-    parser.add_argument("--input_bin", help="a token file for our runs; by default random tokens, as PyTorch gets")
+    parser.add_argument(
+        "--input_bin", help="a token file for our runs; by default random tokens, as PyTorch gets"
+    )
     args = parser.parse_args()
 
     print("| Workload | Tokens/s | GiB | PyTorch tokens/s | PyTorch GiB | Ratio |\n|---|---|---|---|---|---|")
@@ -94,7 +98,8 @@ def main() -> None:
             ours = time_ours(WORKLOADS[name], args.build, args.input_bin or str(random_tokens), Path(folder))
             theirs = time_pytorch(WORKLOADS[name])
             cells = [
-                f"{r.tokens_per_s:,.0f} | " + (f"{r.peak_gib:.1f}" if r.peak_gib else "") for r in (ours, theirs)
+                f"{r.tokens_per_s:,.0f} | " + (f"{r.peak_gib:.1f}" if r.peak_gib else "")
+                for r in (ours, theirs)
             ]
             ratio = ours.tokens_per_s / theirs.tokens_per_s
             print(f"| {name} | {cells[0]} | {cells[1]} | {ratio:.2f} |", flush=True)

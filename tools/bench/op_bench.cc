@@ -99,7 +99,7 @@ void RegisterAll() {
 }  // namespace
 }  // namespace infini_train
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   infini_train::RegisterAll();
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();

@@ -30,7 +30,7 @@ void Gemm(Matrix<float> c, Matrix<float> a, Matrix<float> b, bool accumulate) {
 
 bool TryNativeMatmul(const MatmulArgs& args) {
   const DType dtype = args.a.dtype();
-  if (dtype != DType::kFloat32 && !(dtype == DType::kBFloat16 && HasBFloat16Products())) return false;
+  if (dtype != DType::kFloat32 && (dtype != DType::kBFloat16 || !HasBFloat16Products())) return false;
 
   static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const Tensor& c = args.out.tensor;

@@ -107,7 +107,8 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 3 : 2)
   Accumulator dk[kPanels] = {}, dv[kPanels] = {};
   for (int stage = 0; head < end_head; stage ^= 1) {
     const int first_query = first;
-    if ((first += kTile) >= end) {
+    first += kTile;
+    if (first >= end) {
       first = task.first;
       ++head;
     }
