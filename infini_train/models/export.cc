@@ -4,6 +4,7 @@
 
 #include "infini_train/io/safetensors.h"
 #include "infini_train/io/tensor_bytes.h"
+#include "infini_train/models/companion_files.h"
 #include "infini_train/models/hub_files.h"
 #include "infini_train/models/llmc.h"
 #include "infini_train/models/names.h"
@@ -49,29 +50,6 @@ std::string ExportedConfigText(const Transformer& model, const ModelSource& sour
   ModelSettings settings = source.settings();
   settings.config = ExportedConfig(model);
   return SettingsToJson(settings);
-}
-
-// The files that go along unchanged, by their names in the export.
-std::map<std::string, fs::path> CompanionFiles(const ModelSource& source,
-                                               const std::optional<fs::path>& tokenizer) {
-  std::map<std::string, fs::path> files;
-  const auto add = [&](const fs::path& folder, std::string_view name) {
-    if (exists(folder / name)) files.emplace(name, folder / name);
-  };
-  std::optional<fs::path> folder = tokenizer ? tokenizer : source.folder();
-  if (tokenizer && !is_directory(*tokenizer)) {
-    INFINI_CHECK(is_regular_file(*tokenizer), "cannot export the tokenizer {}: no such file",
-                 tokenizer->string());
-    files["tokenizer.json"] = *tokenizer;
-    folder = tokenizer->parent_path();
-  }
-  for (const char* name :
-       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-        "vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja", "chat_template.json"}) {
-    if (folder) add(*folder, name);
-  }
-  if (source.folder()) add(*source.folder(), kGenerationFile);
-  return files;
 }
 
 // Adapters and checkpoints need the model that they started from.
