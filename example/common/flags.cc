@@ -4,8 +4,8 @@
 
 DEFINE_string(model, "",
               "A preset with fresh weights (tiny, gpt2 or d12, d24, d36, d48, llama3.2-1b, llama3.2-3b, "
-              "llama3.1-8b), a "
-              "Hugging Face folder, a config.json, or owner/name in the local Hugging Face cache");
+              "llama3.1-8b), a Hugging Face folder, a config.json, owner/name in the local Hugging Face "
+              "cache, or a checkpoint, of which a new run takes only the weights");
 DEFINE_string(llmc_filepath, "", "An llm.c weights file, instead of --model");
 DEFINE_string(tokenizer, "",
               "A tokenizer.json or its folder. Default: the model's, else an id for each byte");
@@ -45,6 +45,17 @@ DEFINE_string(
     recompute, "none",
     "What backward computes again to save memory: none, selective (the MLPs' hidden values) or full");
 
+DEFINE_string(save, "",
+              "A folder for checkpoints. The last step is saved, and so is one that SIGTERM or Ctrl-C ends");
+DEFINE_int64(save_interval, 0, "Also save after every so many steps");
+DEFINE_int64(max_checkpoint_keep, 3, "Remove all but this many of the run's newest checkpoints. 0 keeps all");
+DEFINE_bool(save_optimizer_state, true,
+            "Without it checkpoints are smaller, but a resumed run's optimizer starts fresh");
+DEFINE_string(
+    load, "",
+    "Resume from this checkpoint, or from the newest sound one in this --save folder. Flags that are "
+    "left out default to the checkpoint's");
+
 DEFINE_int32(lora_rank, 0, "Freeze the model and train LoRA adapters of this rank. 0 trains all weights");
 DEFINE_double(lora_alpha, 16, "Adapters' updates are scaled by this over the rank");
 DEFINE_string(lora_target_modules, "all-linear",
@@ -83,11 +94,11 @@ void CheckNotBoth(const char* first, const char* second) {
 
 }  // namespace
 
-void CheckFlags() {
+void CheckFlags(bool brings_adapters) {
   for (const char* flag : {"batch_size", "sequence_length"}) CheckAtLeast(flag, 1);
-  for (const char* flag :
-       {"total_batch_size", "num_iteration", "warmup_iterations", "val_loss_every", "val_max_steps",
-        "text_length", "sample_every", "freq_generate_txt", "top_k", "lora_rank"}) {
+  for (const char* flag : {"total_batch_size", "num_iteration", "warmup_iterations", "val_loss_every",
+                           "val_max_steps", "text_length", "sample_every", "freq_generate_txt", "top_k",
+                           "lora_rank", "save_interval", "max_checkpoint_keep"}) {
     CheckAtLeast(flag, 0);
   }
   CheckNotBoth("input", "input_bin");
@@ -103,17 +114,20 @@ void CheckFlags() {
                "a step of {} tokens is more than the limit of {}; lower --batch_size or --total_batch_size",
                FLAGS_total_batch_size, kMaxStepTokens);
   INFINI_CHECK(FLAGS_total_batch_size % micro_batch == 0,
-               "--total_batch_size counts tokens, and {} is not a multiple of --batch_size times "
+               "--total_batch_size counts tokens, and {}{} is not a multiple of --batch_size times "
                "--sequence_length, {}",
-               FLAGS_total_batch_size, micro_batch);
+               IsGiven("total_batch_size") ? "" : "the checkpoint's ", FLAGS_total_batch_size, micro_batch);
   INFINI_CHECK(FLAGS_final_lr_fraction >= 0 && FLAGS_final_lr_fraction <= 1,
                "--final_lr_fraction must be from 0 to 1, not {}", FLAGS_final_lr_fraction);
 
   INFINI_CHECK(FLAGS_num_iteration == 0 || !FLAGS_input.empty() || !FLAGS_input_bin.empty(),
                "training needs --input (text) or --input_bin (tokens); see --help");
-  INFINI_CHECK(FLAGS_val_loss_every == 0 || !FLAGS_input_val.empty() || !FLAGS_input_val_bin.empty(),
+  INFINI_CHECK(!IsGiven("val_loss_every") || FLAGS_val_loss_every == 0 ||
+                   !(FLAGS_input_val + FLAGS_input_val_bin).empty(),
                "--val_loss_every needs --input_val or --input_val_bin");
-  const bool has_adapters = FLAGS_lora_rank > 0 || !FLAGS_lora_load_path.empty();
+  INFINI_CHECK(!IsGiven("save_interval") || FLAGS_save_interval == 0 || !FLAGS_save.empty(),
+               "--save_interval needs --save");
+  const bool has_adapters = FLAGS_lora_rank > 0 || !FLAGS_lora_load_path.empty() || brings_adapters;
   INFINI_CHECK(FLAGS_lora_save_path.empty() || has_adapters,
                "--lora_save_path needs --lora_rank or --lora_load_path");
   // A forgotten rank would train every weight at a learning rate meant for LoRA.

@@ -35,6 +35,12 @@ DECLARE_string(device);
 DECLARE_string(dtype);
 DECLARE_string(recompute);
 
+DECLARE_string(save);
+DECLARE_int64(save_interval);
+DECLARE_int64(max_checkpoint_keep);
+DECLARE_bool(save_optimizer_state);
+DECLARE_string(load);
+
 DECLARE_int32(lora_rank);
 DECLARE_double(lora_alpha);
 DECLARE_string(lora_target_modules);
@@ -57,7 +63,8 @@ namespace infini_train::example {
 // Whether the command line set the flag.
 inline bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
-// Fails on a value out of range or on flags that contradict each other, and resolves aliases.
-void CheckFlags();
+// Fails on a value out of range or on flags that contradict each other, and resolves aliases. A checkpoint
+// that `brings_adapters` stands in for --lora_rank.
+void CheckFlags(bool brings_adapters);
 
 }  // namespace infini_train::example

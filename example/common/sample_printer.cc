@@ -12,15 +12,15 @@ namespace infini_train::example {
 
 bool WantsSamples() { return FLAGS_text_length > 0 && (FLAGS_sample_every > 0 || IsGiven("prompt")); }
 
-SamplePrinter::SamplePrinter(const models::ModelSource& source, const models::TransformerConfig& config,
+SamplePrinter::SamplePrinter(const Origin& origin, const models::TransformerConfig& config,
                              std::shared_ptr<const data::Tokenizer> tokenizer)
     : tokenizer_(std::move(tokenizer)),
       options_{.max_new_tokens = FLAGS_text_length,
                .sampler = {FLAGS_temperature, FLAGS_top_k},
-               .stop_ids = source.eos_ids()} {
+               .stop_ids = origin.source.eos_ids()} {
   options_.sampler.Check();
   const auto bytes = data::ByteTokenizer();
-  if (!tokenizer_ && (FLAGS_input_bin.empty() || config.vocab_size <= bytes->vocab_size()))
+  if (!tokenizer_ && (!origin.LearnsFromTokenFiles() || config.vocab_size <= bytes->vocab_size()))
     tokenizer_ = bytes;
   INFINI_CHECK(tokenizer_ || FLAGS_prompt.empty(),
                "--prompt needs the --tokenizer that made the token files");
@@ -44,8 +44,7 @@ SamplePrinter::SamplePrinter(const models::ModelSource& source, const models::Tr
   INFINI_CHECK(largest < config.vocab_size, "the prompt has id {}, outside the model's vocabulary of {}",
                largest, config.vocab_size);
 
-  // A model that starts fresh learns no position past the training length.
-  if (!source.has_weights() && FLAGS_num_iteration > 0) options_.window = FLAGS_sequence_length;
+  if (const int64_t length = origin.LearnedLength(); length > 0) options_.window = length;
 }
 
 void SamplePrinter::Print(const models::LanguageModel& model, DType dtype, int64_t step) const {

@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "example/common/origin.h"
 #include "infini_train/data/tokenizer.h"
 #include "infini_train/generate/generate.h"
-#include "infini_train/models/source.h"
 
 namespace infini_train::example {
 
@@ -16,7 +16,7 @@ bool WantsSamples();
 class SamplePrinter {
  public:
   // Encodes and checks the prompt now, so that a bad one fails before training. `tokenizer` may be null.
-  SamplePrinter(const models::ModelSource& source, const models::TransformerConfig& config,
+  SamplePrinter(const Origin& origin, const models::TransformerConfig& config,
                 std::shared_ptr<const data::Tokenizer> tokenizer);
 
   // After a step, the text has a heading and repeats the prompt. For step 0 it is the continuation alone.

@@ -1,9 +1,6 @@
 #include "example/common/setup.h"
 
-#include <filesystem>
-
 #include "example/common/flags.h"
-#include "example/common/sample_printer.h"
 
 namespace infini_train::example {
 
@@ -14,43 +11,19 @@ DType ChooseDType(Device device) {
   return ParseDType(FLAGS_dtype);
 }
 
-models::ModelSource OpenModel(std::string_view family) {
-  if (FLAGS_llmc_filepath.empty()) return models::FindModel(FLAGS_model, family);
-  // Commands often name the preset beside the file, which is harmless. Two sets of weights are not.
-  INFINI_CHECK(!IsGiven("model") || models::FindPreset(FLAGS_model),
-               "give --model or --llmc_filepath, not both");
-  return models::OpenLlmcModel(FLAGS_llmc_filepath);
-}
-
-std::shared_ptr<const data::Tokenizer> OpenTokenizer(const models::ModelSource& source) {
-  if (!FLAGS_tokenizer.empty()) return data::LoadTokenizer(FLAGS_tokenizer);
-  if (!FLAGS_tokenizer_bin.empty()) return data::LoadLlmcTokenizer(FLAGS_tokenizer_bin);
-  if (!source.folder() || (FLAGS_input.empty() && FLAGS_input_val.empty() && !WantsSamples())) return nullptr;
-  // Any sign of a tokenizer rules out bytes, which would train on the wrong ids without a word.
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"}) {
-    if (std::filesystem::exists(*source.folder() / name)) return data::LoadTokenizer(*source.folder());
-  }
-  return nullptr;
-}
-
-models::TransformerConfig ChooseConfig(const models::ModelSource& source, const data::Tokenizer* tokenizer) {
-  models::TransformerConfig config = source.config();
-  if (FLAGS_model == "tiny" && !source.has_weights() && tokenizer != nullptr)
-    config.vocab_size = tokenizer->vocab_size();
-  return config;
-}
-
-std::shared_ptr<const data::Dataset> OpenDataset(const std::string& text, const std::string& token_files,
-                                                 const data::Tokenizer* tokenizer,
-                                                 const models::TransformerConfig& config) {
-  if (text.empty() && token_files.empty()) return nullptr;
-  INFINI_CHECK(FLAGS_sequence_length <= config.max_length,
-               "--sequence_length {} is more than the model's context of {}", FLAGS_sequence_length,
-               config.max_length);
-  const data::DatasetOptions options{.sequence_length = FLAGS_sequence_length,
-                                     .vocab_size = config.vocab_size};
-  if (text.empty()) return data::OpenTokenFiles(token_files, options);
-  return data::OpenText(text, tokenizer != nullptr ? *tokenizer : *data::ByteTokenizer(), options);
+Datasets OpenDatasets(const data::Tokenizer* tokenizer, const models::TransformerConfig& config,
+                      const std::string& chat_date) {
+  const data::DatasetOptions options{FLAGS_sequence_length, config.vocab_size, chat_date};
+  const auto open = [&](const std::string& text,
+                        const std::string& token_files) -> std::shared_ptr<const data::Dataset> {
+    if (text.empty() && token_files.empty()) return nullptr;
+    INFINI_CHECK(FLAGS_sequence_length <= config.max_length,
+                 "--sequence_length {} is more than the model's context of {}", FLAGS_sequence_length,
+                 config.max_length);
+    if (text.empty()) return data::OpenTokenFiles(token_files, options);
+    return data::OpenText(text, tokenizer != nullptr ? *tokenizer : *data::ByteTokenizer(), options);
+  };
+  return {open(FLAGS_input, FLAGS_input_bin), open(FLAGS_input_val, FLAGS_input_val_bin)};
 }
 
 optim::OptimizerOptions ChooseOptimizerOptions(DType dtype) {

@@ -1,0 +1,123 @@
+"""Runs gpt2 on a very small model, for tests that need only the standard library."""
+
+import json
+import os
+import random
+import struct
+import subprocess
+import tempfile
+import unittest
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+GPT2 = Path(os.environ.get("INFINI_TRAIN_BUILD", Path(__file__).resolve().parents[2] / "build")) / "gpt2"
+SMALL_MODEL = dict(model_type="gpt2", vocab_size=259, n_positions=64, n_layer=2, n_embd=24, n_head=2)
+
+Flags = dict[str, Any]
+
+
+def command(flags: Flags) -> list[str]:
+    """On the CPU unless the flags say otherwise. A flag that is None is left out."""
+    flags = {"device": "cpu"} | flags
+    return [str(GPT2), *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
+
+
+def environment(threads: int = 1) -> dict[str, str]:
+    """A model this small gains nothing from threads, and on a busy machine they wait for each other."""
+    return os.environ | {"OMP_NUM_THREADS": str(threads)}
+
+
+def has_gpu() -> bool:
+    probe = command(dict(device="cuda", model="tiny", num_iteration=0))
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """Without a last line that a kill has cut short."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
+
+
+def llmc_file(magic: int, version: int, fields: Sequence[int], body: bytes) -> bytes:
+    return struct.pack(f"<{2 + len(fields)}i", magic, version, *fields).ljust(1024, b"\0") + body
+
+
+class Run:
+    def __init__(self, process: subprocess.CompletedProcess[str], metrics: list[dict[str, Any]]) -> None:
+        self.output, self.log, self.metrics = process.stdout, process.stderr, metrics
+
+    def values(self, key: str) -> dict[int, Any]:
+        """By step."""
+        return {line["step"]: line[key] for line in self.metrics if key in line}
+
+    @property
+    def losses(self) -> dict[int, float]:
+        return self.values("loss")
+
+
+class ProgramTestCase(unittest.TestCase):
+    def setUp(self) -> None:
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.folder = Path(scratch.name).resolve()
+        # Twelve sequences, so that a pass is three steps.
+        self.ids = random.Random(0).choices(range(40), k=12 * 16 + 1)
+        self.tokens = self.write_tokens("tokens.bin", self.ids)
+        self.config = self.write("small/config.json", json.dumps(SMALL_MODEL))
+        self.training: Flags = dict(
+            model=self.config, input_bin=self.tokens, sequence_length=16, learning_rate=0.01, dtype="float32"
+        )
+
+    def write(self, name: str, content: str | bytes) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def write_tokens(self, name: str, ids: Sequence[int]) -> Path:
+        return self.write(name, llmc_file(20240520, 1, [len(ids)], struct.pack(f"<{len(ids)}H", *ids)))
+
+    def write_tokenizer(self) -> Path:
+        """The 256 bytes, then "th", "the" and the end of a text. It knows only ASCII."""
+        letters = [chr(byte) if 32 < byte < 127 else chr(256 + byte) for byte in range(256)]
+        vocabulary = {token: index for index, token in enumerate([*letters, "th", "the"])}
+        tokenizer = {
+            "added_tokens": [{"id": 258, "content": "<|endoftext|>", "special": True}],
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+            "model": {"type": "BPE", "vocab": vocabulary, "merges": ["t h", "th e"]},
+        }
+        return self.write("words/tokenizer.json", json.dumps(tokenizer))
+
+    def write_llmc_tokenizer(self) -> Path:
+        """Token 7 is "<7>"."""
+        tokens = [f"<{index}>".encode() for index in range(259)]
+        return self.write(
+            "words.bin", llmc_file(20240328, 2, [259, 258], b"".join(bytes([len(t)]) + t for t in tokens))
+        )
+
+    def attempt(self, flags: Flags, threads: int = 1, **options: Any) -> subprocess.CompletedProcess[str]:
+        options = dict(cwd=self.folder, env=environment(threads), timeout=600) | options
+        return subprocess.run(command(flags), capture_output=True, text=True, errors="replace", **options)
+
+    def succeed(self, flags: Flags, **options: Any) -> Run:
+        metrics = self.folder / "metrics.jsonl"
+        metrics.unlink(missing_ok=True)
+        process = self.attempt(flags | {"metrics_file": metrics}, **options)
+        self.assertEqual(process.returncode, 0, process.stderr)
+        return Run(process, read_metrics(metrics))
+
+    def train(self, **changes: Any) -> Run:
+        return self.succeed(self.training | changes)
+
+    def assert_mistake(self, flags: Flags, *phrases: Any) -> None:
+        """One line on standard error, before any training."""
+        process = self.attempt(flags)
+        self.assertIn(process.returncode, (1, 2), (flags, process.stderr))
+        self.assertEqual((process.stdout, process.stderr.count("\n")), ("", 1), process.stderr)
+        for phrase in phrases:
+            self.assertIn(str(phrase), process.stderr)
+
+    def assert_close(self, ours: dict[int, float], expected: dict[int, float], tolerance: float) -> None:
+        self.assertEqual(ours.keys(), expected.keys())
+        for step, value in expected.items():
+            self.assertAlmostEqual(ours[step], value, delta=tolerance, msg=f"step {step}")
