@@ -20,5 +20,5 @@ if(USE_CUDA)
       "-gencode=arch=compute_80,code=sm_80;-gencode=arch=compute_90a,code=sm_90a;-gencode=arch=compute_80,code=compute_80"
       CACHE STRING "nvcc flags that choose the GPUs: Ampere and Ada, Hopper, and PTX for newer cards")
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;${INFINI_TRAIN_CUDA_TARGETS}>")
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;$<$<BOOL:${PROFILE_MODE}>:-lineinfo>;${INFINI_TRAIN_CUDA_TARGETS}>")
 endif()

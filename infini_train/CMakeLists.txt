@@ -7,6 +7,8 @@ target_include_directories(infini_train PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(infini_train
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::glog PkgConfig::pcre2 PkgConfig::utf8proc Threads::Threads ZLIB::ZLIB)
+set_source_files_properties(core/profiler.cc PROPERTIES
+  COMPILE_DEFINITIONS INFINI_TRAIN_PROFILE_MODE=$<BOOL:${PROFILE_MODE}>)
 if(USE_OMP)
   target_link_libraries(infini_train PRIVATE OpenMP::OpenMP_CXX)
 else()

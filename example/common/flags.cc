@@ -44,6 +44,7 @@ DEFINE_string(dtype, "auto",
 DEFINE_string(
     recompute, "none",
     "What backward computes again to save memory: none, selective (the MLPs' hidden values) or full");
+DEFINE_bool(cuda_graph, true, "On a GPU, replay each step as a CUDA graph. The results are the same");
 
 DEFINE_string(save, "",
               "A folder for checkpoints. The last step is saved, and so is one that SIGTERM or Ctrl-C ends");
@@ -76,6 +77,8 @@ DEFINE_double(temperature, 1, "Of sampling. 0 always takes the likeliest token")
 DEFINE_int64(top_k, 0, "Sample among only this many of the likeliest tokens. 0 is all");
 
 DEFINE_string(metrics_file, "", "A file to which each step and validation appends a line of JSON");
+DEFINE_string(profile, "",
+              "Time the kernels of steps 3 to 5, print a summary, and write a Chrome trace to this file");
 
 namespace infini_train::example {
 namespace {
@@ -134,6 +137,7 @@ void CheckFlags(bool brings_adapters) {
   for (const char* flag : {"lora_alpha", "lora_target_modules"}) {
     INFINI_CHECK(!IsGiven(flag) || has_adapters || IsGiven("lora_rank"), "--{} needs --lora_rank", flag);
   }
+  INFINI_CHECK(FLAGS_profile.empty() || FLAGS_num_iteration > 0, "--profile needs steps to time");
   INFINI_CHECK(!FLAGS_chat || !FLAGS_prompt.empty(), "--chat needs a --prompt");
 }
 

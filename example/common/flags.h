@@ -34,6 +34,7 @@ DECLARE_int64(val_max_steps);
 DECLARE_string(device);
 DECLARE_string(dtype);
 DECLARE_string(recompute);
+DECLARE_bool(cuda_graph);
 
 DECLARE_string(save);
 DECLARE_int64(save_interval);
@@ -57,6 +58,7 @@ DECLARE_double(temperature);
 DECLARE_int64(top_k);
 
 DECLARE_string(metrics_file);
+DECLARE_string(profile);
 
 namespace infini_train::example {
 

@@ -45,7 +45,9 @@ train::TrainerOptions ChooseTrainerOptions(DType dtype,
       .schedule = {optim::ParseScheduleKind(FLAGS_lr_schedule), FLAGS_warmup_iterations,
                    FLAGS_final_lr_fraction},
       .overfit_single_batch = FLAGS_overfit_single_batch,
-      .validate_every = FLAGS_val_loss_every};
+      .validate_every = FLAGS_val_loss_every,
+      .cuda_graph = FLAGS_cuda_graph,
+      .profile = FLAGS_profile};
   if (validation_data)
     options.validation = {std::move(validation_data), FLAGS_batch_size, FLAGS_val_max_steps};
   return options;

@@ -65,6 +65,7 @@ class BackwardPass final : public autograd::Gradients {
   }
 
   void RunNode(Node& node) {
+    const ProfileScope scope(node.scope);
     std::vector<Tensor>& grads = running_.output_grads;
     try {
       if (std::any_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined))) node.backward(*this);

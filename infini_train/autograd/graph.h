@@ -58,6 +58,7 @@ class Node {
   ~Node();
 
   std::string_view name;
+  ProfileScope::Path scope = ProfileScope::Current();
   uint64_t sequence = 0;  // Greater than that of every node that it depends on.
   std::vector<Edge> inputs;
   int output_count = 0;

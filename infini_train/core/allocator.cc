@@ -6,6 +6,7 @@
 
 #include "infini_train/core/backend.h"
 #include "infini_train/core/error.h"
+#include "infini_train/core/repeated_work.h"
 #include "infini_train/core/shape.h"
 
 namespace infini_train {
@@ -114,6 +115,7 @@ CachingAllocator::Block* CachingAllocator::NewSegment(const Block& request) {
 }
 
 void CachingAllocator::ReleaseUnusedSegments() {
+  if (RepeatedWork::IsRecording()) return;  // The graph will need what its first kernels have freed.
   std::erase_if(free_blocks_, [&](Block* block) {
     if (block->previous != nullptr || block->next != nullptr) return false;
     BackendOf(device_).Free(device_.index, block->data, block->bytes);
@@ -129,6 +131,16 @@ void CachingAllocator::AbsorbNext(Block* block) {
   block->next = next->next;
   if (block->next != nullptr) block->next->previous = block;
   delete next;
+}
+
+bool CachingAllocator::AreFree(const std::vector<Extent>& extents) const {
+  const std::lock_guard lock(mutex_);
+  std::map<const std::byte*, const std::byte*> starts_by_end;
+  for (const Block* block : free_blocks_) starts_by_end[block->data + block->bytes] = block->data;
+  return std::all_of(extents.begin(), extents.end(), [&](const Extent& extent) {
+    const auto block = starts_by_end.lower_bound(extent.second);
+    return block != starts_by_end.end() && block->second <= extent.first;
+  });
 }
 
 void CachingAllocator::ReleaseCache() {

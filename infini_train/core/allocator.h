@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <mutex>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "infini_train/core/device.h"
 #include "infini_train/core/stream.h"
@@ -37,6 +39,10 @@ class CachingAllocator {
   // For use on the current stream. Throws OutOfMemory.
   Block* Allocate(int64_t bytes);
   void Free(Block* block);
+
+  // Whether all of these address ranges are in the cache, and so belong to no tensor.
+  using Extent = std::pair<const std::byte*, const std::byte*>;
+  bool AreFree(const std::vector<Extent>& extents) const;
 
   // Hands unused segments back to the system.
   void ReleaseCache();

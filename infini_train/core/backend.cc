@@ -1,9 +1,13 @@
 #include "infini_train/core/backend.h"
 
+#include <chrono>
+
 #include "infini_train/core/error.h"
 
 namespace infini_train {
 namespace {
+
+using HostTime = std::chrono::steady_clock::time_point;
 
 // Registered one by one, so that a CPU run never starts the CUDA driver.
 Backend* FindBackend(DeviceType type) {
@@ -19,6 +23,16 @@ Backend* FindBackend(DeviceType type) {
 }
 
 }  // namespace
+
+Backend::Timestamp Backend::Now(Stream /*stream*/) {
+  return std::make_shared<HostTime>(std::chrono::steady_clock::now());
+}
+
+double Backend::SecondsBetween(const Timestamp& begin, const Timestamp& end) {
+  return std::chrono::duration<double>(*static_cast<HostTime*>(end.get()) -
+                                       *static_cast<HostTime*>(begin.get()))
+      .count();
+}
 
 int DeviceCount(DeviceType type) {
   const Backend* backend = FindBackend(type);

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
 
 #include "infini_train/core/device.h"
 #include "infini_train/core/stream.h"
@@ -31,6 +34,25 @@ class Backend {
   virtual void* CreateStream(int /*index*/) { return nullptr; }
   virtual void Synchronize(Stream /*stream*/) {}
   virtual void Wait(Stream /*waiter*/, Stream /*other*/) {}
+
+  // The moment at which a stream gets to this point, and the time between two, for which it waits.
+  using Timestamp = std::shared_ptr<void>;
+  virtual Timestamp Now(Stream stream);
+  virtual double SecondsBetween(const Timestamp& begin, const Timestamp& end);
+  // Names a stretch of the host's calls for the vendor's tools.
+  virtual void PushRange(const std::string& /*name*/) {}
+  virtual void PopRange() {}
+
+  // Recorded kernels, which cost less to launch together than one by one.
+  struct Graph {
+    virtual ~Graph() = default;
+    virtual void Launch(Stream stream) = 0;
+  };
+  virtual bool has_graphs() const { return false; }
+  // Keeps what `work` launches on the stream, without running it.
+  virtual std::unique_ptr<Graph> Record(Stream /*stream*/, const std::function<void()>& /*work*/) {
+    return nullptr;
+  }
 };
 
 // Fails with the reason if there is no such device.

@@ -5,6 +5,7 @@
 
 #include "infini_train/core/device.h"
 #include "infini_train/core/error.h"
+#include "infini_train/core/profiler.h"
 
 namespace infini_train {
 
@@ -19,7 +20,10 @@ class Kernel<void(Args...)> {
  public:
   using Function = void (*)(Args...);
 
-  constexpr explicit Kernel(std::string_view name) : name_(name) {}
+  using WorkFunction = Work (*)(Args...);
+
+  // `work` tells the profiler what a call must do.
+  constexpr explicit Kernel(std::string_view name, WorkFunction work = nullptr) : name_(name), work_(work) {}
 
   std::string_view name() const { return name_; }
 
@@ -29,11 +33,14 @@ class Kernel<void(Args...)> {
   void operator()(Device device, Args... args) const {
     const Function function = functions_[static_cast<size_t>(device.type)];
     INFINI_CHECK(function != nullptr, "[{}] has no kernel for {}", name_, device);
+    if (!Profiler::IsWatching()) return function(args...);
+    const Profiler::Span span(device, name_, work_ != nullptr ? work_(args...) : Work());
     function(args...);
   }
 
  private:
   std::string_view name_;
+  WorkFunction work_;
   std::array<Function, kDeviceTypeCount> functions_{};
 };
 

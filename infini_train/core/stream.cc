@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "infini_train/core/backend.h"
+#include "infini_train/core/repeated_work.h"
 
 namespace infini_train {
 namespace {
@@ -21,7 +22,10 @@ Stream Stream::Current(Device device) {
   return {device, BackendOf(device).DefaultStream(device.index)};
 }
 
-void Stream::Synchronize() const { BackendOf(device).Synchronize(*this); }
+void Stream::Synchronize() const {
+  RepeatedWork::NoteHostExchange();
+  BackendOf(device).Synchronize(*this);
+}
 
 void Stream::WaitFor(Stream other) const {
   if (other.device.type == device.type) {

@@ -1,6 +1,7 @@
 #include "infini_train/core/tensor.h"
 
 #include "infini_train/core/backend.h"
+#include "infini_train/core/repeated_work.h"
 #include "infini_train/core/strided_loop.h"
 
 namespace infini_train {
@@ -37,6 +38,7 @@ Tensor Tensor::Empty(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor Tensor::FromHost(const void* values, const Shape& shape, DType dtype, Device device) {
+  RepeatedWork::NoteHostExchange();
   Tensor tensor = Empty(shape, dtype, device);
   BackendOf(device).Copy(Stream::Current(device), tensor.mutable_data(), values, tensor.bytes());
   return tensor;
@@ -51,8 +53,15 @@ bool Tensor::is_contiguous() const {
   return true;
 }
 
+void* Tensor::Access(bool writes) const {
+  auto* base = writes ? storage()->mutable_data() : const_cast<std::byte*>(storage()->data());
+  RepeatedWork::NoteUse(storage(), writes);
+  return base + offset() * SizeOf(dtype());
+}
+
 void Tensor::ReadValues(void* values, DType as) const {
   if (numel() == 0) return;
+  RepeatedWork::NoteHostExchange();
   const Tensor host = Empty({Extent(shape(), strides())}, dtype());
   BackendOf(device()).Copy(Stream::Current(device()), host.mutable_data(), data(), host.bytes());
   Synchronize(device());
@@ -79,6 +88,7 @@ void Tensor::SetData(const Tensor& other) const {
       ZeroGrad();
     }
   }
+  RepeatedWork::Invalidate();
   impl() = {other.storage(), other.dtype(), other.shape(), other.strides(), other.offset(), autograd()};
 }
 
@@ -87,6 +97,7 @@ const Tensor& Tensor::set_requires_grad(bool value) const {
   INFINI_CHECK(!value || IsFloating(dtype()), "[requires_grad] a {} tensor has no gradient", dtype());
   INFINI_CHECK(value || autograd()->node == nullptr,
                "[requires_grad] an op's result is not a leaf; use Detach");
+  RepeatedWork::Invalidate();
   impl().autograd = value ? std::make_shared<AutogradState>() : nullptr;
   return *this;
 }

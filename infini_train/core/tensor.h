@@ -58,13 +58,13 @@ class Tensor {
   template <typename T = void>
   const T* data() const {
     CheckElementType<T>();
-    return reinterpret_cast<const T*>(storage()->data() + offset() * SizeOf(dtype()));
+    return static_cast<const T*>(Access(false));
   }
   // Counts as a write at the time of the call, so ask again for each change.
   template <typename T = void>
   T* mutable_data() const {
     CheckElementType<T>();
-    return reinterpret_cast<T*>(storage()->mutable_data() + offset() * SizeOf(dtype()));
+    return static_cast<T*>(Access(true));
   }
 
   // The values in row-major order, converted to T. These wait for the device.
@@ -127,6 +127,7 @@ class Tensor {
     }
   }
 
+  void* Access(bool writes) const;
   void ReadValues(void* values, DType as) const;
 
   std::shared_ptr<Impl> impl_;

@@ -2,6 +2,7 @@
 
 #include "infini_train/core/kernel.h"
 #include "infini_train/core/tensor.h"
+#include "infini_train/kernels/work.h"
 
 // The kernels that a back end supplies, besides the elementwise ones of map.h. Outputs come first.
 // Tensors are contiguous and not empty unless a comment says otherwise. "Wide" is Widen(dtype): float32
@@ -15,18 +16,19 @@ struct Destination {
 };
 
 // Converts `in`, broadcast to the shape of `out`. Any strides.
-inline constinit Kernel<void(const Tensor& out, const Tensor& in)> copy{"copy"};
+inline constinit Kernel<void(const Tensor& out, const Tensor& in)> copy{"copy", CopyWork};
 
 // Sets element i to `generator.At(i)`: see generators.h.
 template <typename Generator>
-inline constinit Kernel<void(const Tensor& out, const Generator& generator)> generate{Generator::kName};
+inline constinit Kernel<void(const Tensor& out, const Generator& generator)> generate{
+    Generator::kName, [](const Tensor& out, const Generator&) { return Traffic({out}); }};
 
 struct SumArgs {
   Destination out;  // (outer, inner), of any floating dtype
   Tensor in;        // (outer, count, inner)
   bool square = false;
 };
-inline constinit Kernel<void(const SumArgs&)> sum{"sum"};
+inline constinit Kernel<void(const SumArgs&)> sum{"sum", SumWork};
 
 // Matrices have unit stride along rows or columns, and `out` along its last dimension. A batch stride may be
 // 0.
@@ -36,14 +38,14 @@ struct MatmulArgs {
   Tensor b;         // (batch, k, n)
   Tensor bias;      // (n) in the dtype of out, or undefined
 };
-inline constinit Kernel<void(const MatmulArgs&)> matmul{"matmul"};
+inline constinit Kernel<void(const MatmulArgs&)> matmul{"matmul", MatmulWork};
 
 // out (count, width) = the rows `ids` (count; int64) of table (rows, width).
 inline constinit Kernel<void(const Tensor& out, const Tensor& table, const Tensor& ids)> embedding{
-    "embedding"};
+    "embedding", EmbeddingWork};
 // Adds each row of `grad` to the row of `table_grad` that its id names.
 inline constinit Kernel<void(const Tensor& table_grad, const Tensor& grad, const Tensor& ids)>
-    embedding_backward{"embedding_backward"};
+    embedding_backward{"embedding_backward", EmbeddingBackwardWork};
 
 // Normalises the rows of x + branch. Matrices are (rows, width), each of any floating dtype.
 struct NormArgs {
@@ -58,7 +60,7 @@ struct NormArgs {
   double epsilon;
   bool center;  // LayerNorm subtracts the mean; RMSNorm does not.
 };
-inline constinit Kernel<void(const NormArgs&)> norm{"norm"};
+inline constinit Kernel<void(const NormArgs&)> norm{"norm", NormWork};
 
 struct NormBackwardArgs {
   Tensor x_grad;
@@ -72,7 +74,7 @@ struct NormBackwardArgs {
   Tensor weight;
   bool center;
 };
-inline constinit Kernel<void(const NormBackwardArgs&)> norm_backward{"norm_backward"};
+inline constinit Kernel<void(const NormBackwardArgs&)> norm_backward{"norm_backward", NormBackwardWork};
 
 // Views of shape (batch, length, heads, head size) that need unit stride only in the last dimension.
 // k and v may have fewer heads than q, each serving a group of q's.
@@ -88,9 +90,9 @@ struct AttentionArgs {
   Tensor positions;  // (batch, length) int64, or undefined
   double scale;
 };
-inline constinit Kernel<void(const AttentionArgs&)> attention{"attention"};
+inline constinit Kernel<void(const AttentionArgs&)> attention{"attention", AttentionWork};
 inline constinit Kernel<void(const Qkv& grad, const Tensor& out_grad, const AttentionArgs& forward)>
-    attention_backward{"attention_backward"};
+    attention_backward{"attention_backward", AttentionBackwardWork};
 
 // Cross-entropy of each row over its first `classes` columns. A negative target gives no loss.
 struct CrossEntropyArgs {
@@ -100,6 +102,6 @@ struct CrossEntropyArgs {
   int64_t classes;
   double grad_scale;
 };
-inline constinit Kernel<void(const CrossEntropyArgs&)> cross_entropy{"cross_entropy"};
+inline constinit Kernel<void(const CrossEntropyArgs&)> cross_entropy{"cross_entropy", CrossEntropyWork};
 
 }  // namespace infini_train::kernels

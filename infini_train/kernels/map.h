@@ -10,6 +10,7 @@
 #include "infini_train/core/tensor.h"
 #include "infini_train/kernels/elementwise.h"
 #include "infini_train/kernels/update_rules.h"
+#include "infini_train/kernels/work.h"
 
 // The kernel that applies an elementwise functor, and what back ends share in implementing it.
 namespace infini_train::kernels {
@@ -38,7 +39,8 @@ template <typename F>
 using MapOperands = std::array<Tensor, kOutputs<F> + F::kInputs>;
 
 template <typename F>
-inline constinit Kernel<void(const MapOperands<F>&, const F&)> map{F::kName};
+inline constinit Kernel<void(const MapOperands<F>&, const F&)> map{
+    F::kName, [](const MapOperands<F>& operands, const F&) { return Traffic(operands); }};
 
 // Calls `body.operator()<F>()` for each functor that a back end must register.
 template <typename Body>

@@ -22,12 +22,24 @@ INFINI_HOST_DEVICE float Polynomial(float x, float c0, Rest... rest) {
   }
 }
 
+#ifdef __CUDACC__
+// These two are single instructions, right to about two units in the last place.
+__device__ inline float Exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+__device__ inline float Reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#endif
+
 INFINI_HOST_DEVICE double Exp(double x) { return std::exp(x); }
 
-// On the CPU, results below 2e-38 are flushed to zero: subnormals would slow all that follows.
+// Results below 2e-38 may be flushed to zero: subnormals would slow all that follows.
 INFINI_HOST_DEVICE float Exp(float x) {
 #ifdef __CUDA_ARCH__
-  return __expf(x);
+  return Exp2(x * kLog2E);
 #else
   // e^x = 2^n e^r with |r| <= ln(2)/2. Adding 1.5 * 2^23 rounds, and leaves n in the low bits.
   const float limited = x > 89.0F ? 89.0F : x;
@@ -45,7 +57,7 @@ INFINI_HOST_DEVICE double Sigmoid(double x) { return 1 / (1 + Exp(-x)); }
 
 INFINI_HOST_DEVICE float Sigmoid(float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1, 1 + Exp(-x));
+  return Reciprocal(1 + Exp(-x));
 #else
   return 1 / (1 + Exp(-x));
 #endif

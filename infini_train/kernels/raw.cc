@@ -1,6 +1,7 @@
 #include "infini_train/kernels/raw.h"
 
 #include "infini_train/core/backend.h"
+#include "infini_train/core/repeated_work.h"
 #include "infini_train/kernels/generators.h"
 
 namespace infini_train::raw {
@@ -93,6 +94,7 @@ Tensor CastWeight(const Tensor& x, DType dtype) {
     const Tensor whole = x.Alias({storage.bytes() / SizeOf(x.dtype())}, {1}, 0);
     mirror = {Cast(whole, dtype).storage(), dtype, storage.version()};
   }
+  RepeatedWork::NoteUse(x.storage(), false);  // A graph that reads the mirror depends on the original.
   return MirrorOf(x);
 }
 

@@ -6,11 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "infini_train/ops/feed_forward.h"
 #include "infini_train/ops/norm.h"
 
 namespace infini_train::models {
-
-enum class Activation { kGeluTanh, kGelu, kRelu, kSwiGlu };
 
 struct RopeConfig {
   double theta = 10000;

@@ -19,11 +19,8 @@ nn::LinearOptions OutOfBranch(const TransformerConfig& config, bool bias) {
   return {bias, config.init_stddev / std::sqrt(2.0 * config.layers)};
 }
 
-auto FunctionOf(Activation activation) {
-  if (activation == Activation::kGeluTanh) return GeluTanh;
-  if (activation == Activation::kGelu) return Gelu;
-  return activation == Activation::kRelu ? Relu : SwiGlu;
-}
+// A swapped-in layer has a Forward of its own, which a fused op would bypass.
+bool IsPlain(const nn::Linear& layer) { return typeid(layer) == typeid(nn::Linear); }
 
 Residual Recomputed(const nn::Child<Block>& block, const Residual& x, const Pass& pass) {
   std::vector<Tensor> parameters;
@@ -68,7 +65,7 @@ Tensor SelfAttention::Forward(const Tensor& x, const Pass& pass) const {
   return out_(Reshape(CausalAttention(qkv, kv_heads, pass.packed_positions), {x.size(0), x.size(1), -1}));
 }
 
-Mlp::Mlp(const TransformerConfig& config) : activation_(FunctionOf(config.activation)) {
+Mlp::Mlp(const TransformerConfig& config) : activation_(config.activation) {
   const int64_t up_width = config.mlp_width * (config.activation == Activation::kSwiGlu ? 2 : 1);
   up_ = AddChild<nn::Linear>("up", config.width, up_width, IntoBranch(config, config.mlp_bias));
   down_ = AddChild<nn::Linear>("down", config.mlp_width, config.width, OutOfBranch(config, config.mlp_bias));
@@ -76,13 +73,17 @@ Mlp::Mlp(const TransformerConfig& config) : activation_(FunctionOf(config.activa
 
 Tensor Mlp::Forward(const Tensor& x, const Pass& pass) const {
   const bool selective = pass.recomputation == Recomputation::kSelective;
+  if (!selective && IsPlain(*up_) && IsPlain(*down_)) {
+    return FeedForward(x, {up_->weight(), up_->bias()}, activation_, {down_->weight(), down_->bias()});
+  }
   std::optional<autograd::Rebuildable> rebuilt_hidden, rebuilt_active;
   const Tensor hidden = up_(x);
   if (selective) rebuilt_hidden.emplace(hidden, [this, x = autograd::Saved(x)] { return up_(*x); });
-  const Tensor active = activation_(hidden);
-  // A gated MLP keeps so much that one more elementwise pass is always worth the memory.
-  if (selective || activation_ == SwiGlu) {
-    rebuilt_active.emplace(active, [this, hidden = autograd::Saved(hidden)] { return activation_(*hidden); });
+  const Tensor active = Activate(hidden, activation_);
+  // As in FeedForward, a gated MLP always makes this again.
+  if (selective || activation_ == Activation::kSwiGlu) {
+    rebuilt_active.emplace(
+        active, [this, hidden = autograd::Saved(hidden)] { return Activate(*hidden, activation_); });
   }
   return down_(active);
 }
@@ -138,7 +139,8 @@ Tensor Transformer::Features(const Tokens& tokens) const {
 }
 
 Tensor Transformer::Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const {
-  return head_->Loss(Features(tokens), targets, reduction);
+  const Tensor features = Features(tokens);
+  return head_->Loss(features, targets, reduction);
 }
 
 Tensor Transformer::NextTokenLogits(const Tensor& ids) const {

@@ -10,7 +10,7 @@
 // A decoder-only transformer with norms before each branch: GPT-2, LLaMA and Qwen by configuration.
 namespace infini_train::models {
 
-// What backward computes again rather than keep. The results are the same, bit for bit.
+// What backward computes again rather than keep.
 enum class Recomputation {
   kNone,
   kSelective,  // The MLPs' hidden values, which are about half of all that is kept.
@@ -51,7 +51,7 @@ class Mlp : public nn::Module {
   Tensor Forward(const Tensor& x, const Pass& pass) const;
 
  private:
-  Tensor (*activation_)(const Tensor&);
+  Activation activation_;
   nn::Child<nn::Linear> up_, down_;  // For SwiGLU, `up` holds the gate's rows and then the value's.
 };
 

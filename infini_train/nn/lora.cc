@@ -4,6 +4,7 @@
 #include <memory>
 #include <typeinfo>
 
+#include "infini_train/core/repeated_work.h"
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/linear.h"
 #include "infini_train/ops/shape.h"
@@ -76,6 +77,7 @@ Tensor LoraAdapters::MergedWith(const Tensor& weight) const {
 }
 
 void LoraAdapters::SetMerged(const Tensor& weight, bool merged) {
+  RepeatedWork::Invalidate();
   if (merged != merged_) AddUpdate(weight, merged ? 1 : -1);
   merged_ = merged;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "infini_train/core/repeated_work.h"
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/create.h"
 
@@ -103,6 +104,7 @@ Module& Module::Descendant(std::string_view name) const {
 }
 
 void Module::Replace(std::string_view name, std::shared_ptr<Module> module) {
+  RepeatedWork::Invalidate();
   for (Slot& child : children_) {
     if (name.starts_with(child.name + "."))
       return child.module->Replace(name.substr(child.name.size() + 1), module);
@@ -134,9 +136,9 @@ Tensor Module::UntieParameter(const Tensor& value) {
   return copy;
 }
 
-const std::shared_ptr<Module>* Module::AddSlot(Slot slot) {
+const Slot* Module::AddSlot(Slot slot) {
   CheckNewName(slot.name);
-  return &children_.emplace_back(std::move(slot)).module;
+  return &children_.emplace_back(std::move(slot));
 }
 
 void Module::CheckNewName(const std::string& name) const {

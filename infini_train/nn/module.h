@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "infini_train/core/profiler.h"
 #include "infini_train/core/tensor.h"
 
 namespace infini_train::nn {
@@ -35,6 +36,15 @@ using StateDict = std::map<std::string, Tensor>;
 
 // Copies each tensor of `from` into its namesake. Nothing is copied unless all names and shapes agree.
 void CopyState(const StateDict& to, const StateDict& from);
+
+class Module;
+
+// A child's place in its parent.
+struct Slot {
+  std::string name;
+  std::shared_ptr<Module> module;
+  bool (*accepts)(const Module&);
+};
 
 // A module's handle to one of its children. It follows the child through Module::Replace.
 template <typename T>
@@ -98,13 +108,7 @@ class Module {
   }
 
  private:
-  struct Slot {
-    std::string name;
-    std::shared_ptr<Module> module;
-    bool (*accepts)(const Module&);
-  };
-
-  const std::shared_ptr<Module>* AddSlot(Slot slot);
+  const Slot* AddSlot(Slot slot);
   void CheckNewName(const std::string& name) const;
 
   std::vector<Parameter> parameters_;
@@ -116,11 +120,18 @@ class Child {
  public:
   // No child, for a layer that a configuration leaves out.
   Child() = default;
-  explicit Child(const std::shared_ptr<Module>* slot) : slot_(slot) {}
+  explicit Child(const Slot* slot) : slot_(slot) {}
+
+  // Keeps the child's profile scope open to the end of the expression that calls it.
+  struct Visit {
+    T* operator->() const { return module; }
+    T* module;
+    ProfileScope scope;
+  };
 
   explicit operator bool() const { return slot_ != nullptr; }
-  T& operator*() const { return static_cast<T&>(**slot_); }
-  T* operator->() const { return &**this; }
+  T& operator*() const { return static_cast<T&>(*slot_->module); }
+  Visit operator->() const { return {&**this, ProfileScope(slot_->name)}; }
 
   template <typename... Args>
   auto operator()(Args&&... args) const {
@@ -128,7 +139,7 @@ class Child {
   }
 
  private:
-  const std::shared_ptr<Module>* slot_ = nullptr;
+  const Slot* slot_ = nullptr;
 };
 
 }  // namespace infini_train::nn

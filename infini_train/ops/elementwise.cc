@@ -9,6 +9,7 @@ namespace {
 using autograd::Gradients;
 using autograd::Record;
 using autograd::Saved;
+using raw::Half;
 
 template <typename F>
 Tensor UnaryOp(const Tensor& x) {
@@ -23,8 +24,6 @@ Tensor UnaryOp(const Tensor& x) {
 Saved SavedFor(const Tensor& other, const Tensor& tensor) {
   return Saved(other.requires_grad() ? tensor : Tensor());
 }
-
-Tensor Half(const Tensor& x, int which) { return raw::Narrow(x, -1, which * x.size(-1) / 2, x.size(-1) / 2); }
 
 }  // namespace
 

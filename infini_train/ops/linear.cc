@@ -68,6 +68,14 @@ DType CheckLinear(std::string_view op, const Tensor& x, const Tensor& weight, co
   return ProductDType(op, x, weight);
 }
 
+void LinearBackward(Gradients& grads, const Tensor& out_grad, const Tensor& x, const Tensor& weight) {
+  if (grads.Needs(0)) {
+    const auto [x_grad, accumulate] = grads.Into(0);
+    raw::MatmulInto({raw::Rows(x_grad), accumulate}, out_grad, weight);
+  }
+  if (grads.Needs(1)) raw::MatmulInto(grads.Into(1), raw::Transpose(out_grad), x);
+}
+
 Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const DType dtype = CheckLinear("linear", x, weight, bias);
   const Tensor rows = raw::Rows(raw::Cast(x, dtype));
@@ -78,11 +86,7 @@ Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   Record("linear", {x, weight, bias}, {out},
          [x = Saved(weight.requires_grad() ? rows : Tensor()), weight = Saved(matrix)](Gradients& grads) {
            const Tensor grad = raw::Rows(grads.output());
-           if (grads.Needs(0)) {
-             const auto [x_grad, accumulate] = grads.Into(0);
-             raw::MatmulInto({raw::Rows(x_grad), accumulate}, grad, *weight);
-           }
-           if (grads.Needs(1)) raw::MatmulInto(grads.Into(1), raw::Transpose(grad), *x);
+           LinearBackward(grads, grad, *x, *weight);
            grads.Add(2, grad);
          });
   return out;

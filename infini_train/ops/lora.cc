@@ -86,12 +86,8 @@ Tensor LoraLinear(const Tensor& x, const Tensor& weight, const Tensor& bias, con
         }
         ScaleInPlace(narrow_grad, layout.scale);
 
-        if (grads.Needs(0)) {
-          const auto [x_grad, accumulate] = grads.Into(0);
-          raw::MatmulInto({raw::Rows(x_grad), accumulate}, grad, *weight);
-          raw::MatmulInto({raw::Rows(x_grad), true}, narrow_grad, *a);
-        }
-        if (grads.Needs(1)) raw::MatmulInto(grads.Into(1), raw::Transpose(grad), *x);
+        LinearBackward(grads, grad, *x, *weight);
+        if (grads.Needs(0)) raw::MatmulInto({raw::Rows(grads.Into(0).tensor), true}, narrow_grad, *a);
         grads.Add(2, grad);
         if (grads.Needs(3)) raw::MatmulInto(grads.Into(3), raw::Transpose(narrow_grad), *x);
       });

@@ -46,9 +46,9 @@ Tensor Reduce(const Tensor& sum, const kernels::CrossEntropyArgs& args, Reductio
   return sum / Sum(raw::Map(kernels::IsNotNegative(), raw::Cast(args.targets, sum.dtype())));
 }
 
-// Equal chunks of whole 128-row tiles, which keep the products at full speed.
+// Equal chunks of whole 128-row tiles. The products reach full speed at 4096 rows.
 int64_t DefaultChunkRows(int64_t rows, int64_t columns) {
-  const int64_t most = std::max<int64_t>((int64_t{1} << 28) / columns, 4096);
+  const int64_t most = std::max<int64_t>((int64_t{1} << 27) / columns, 4096);
   return RoundUp(CeilDiv(rows, CeilDiv(rows, most)), 128);
 }
 

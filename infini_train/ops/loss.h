@@ -20,7 +20,7 @@ struct CrossEntropyOptions {
 Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, CrossEntropyOptions options = {});
 
 // CrossEntropy(Linear(x, weight), targets), holding the logits of at most `chunk_rows` rows at a time.
-// By default a chunk is about 2^28 logits.
+// By default a chunk is 4096 rows, or 2^27 logits if that is more.
 Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
                           CrossEntropyOptions options = {}, std::optional<int64_t> chunk_rows = {});
 

@@ -9,6 +9,7 @@
 #include "infini_train/ops/create.h"
 #include "infini_train/ops/elementwise.h"
 #include "infini_train/ops/embedding.h"
+#include "infini_train/ops/feed_forward.h"
 #include "infini_train/ops/linear.h"
 #include "infini_train/ops/lora.h"
 #include "infini_train/ops/loss.h"

@@ -55,6 +55,7 @@ Tensor Optimizer::ScaleLoss(const Tensor& loss) const {
 }
 
 void Optimizer::Step(const Tensor& loss) {
+  const ProfileScope scope("optimizer");
   const Tensor& weights = parameters_.weights();
   CheckSameDevice("optimizer", {weights, loss});
   INFINI_CHECK(!loss.defined() || loss.numel() == 1, "[optimizer] a loss of shape {} is not a single value",

@@ -56,6 +56,8 @@ void Reporter::ReportValidation(int64_t step, double loss) {
   AppendMetrics(fmt::format(R"({{"step": {}, "val_loss": {}}})", step, JsonNumber(loss)));
 }
 
+void Reporter::ReportText(std::string_view text) { log_ << text << std::flush; }
+
 void Reporter::AppendMetrics(const std::string& line) {
   if (metrics_path_.empty()) return;
   metrics_ << line + '\n' << std::flush;

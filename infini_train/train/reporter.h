@@ -29,6 +29,8 @@ class Reporter {
 
   void ReportStep(const StepReport& report);
   void ReportValidation(int64_t step, double loss);
+  // To the log only.
+  void ReportText(std::string_view text);
 
  private:
   void AppendMetrics(const std::string& line);

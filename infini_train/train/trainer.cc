@@ -2,12 +2,17 @@
 
 #include <cmath>
 
+#include "infini_train/core/view.h"
+#include "infini_train/io/file.h"
 #include "infini_train/ops/ops.h"
+#include "infini_train/train/profile_report.h"
 
 namespace infini_train::train {
 namespace {
 
 constexpr int64_t kMaxBadStepsInARow = 5;
+// A graph's memory and the time to build it grow with its kernels.
+constexpr int64_t kMaxMicroBatchesInGraph = 64;
 
 }  // namespace
 
@@ -18,22 +23,36 @@ Trainer::Trainer(const models::LanguageModel& model, optim::Optimizer& optimizer
       loader_(std::move(loader)),
       options_(std::move(options)),
       device_(model.device()),
-      progress_(progress) {
+      progress_(progress),
+      token_weight_(Zeros({}, DType::kFloat32, device_)),
+      loss_(Zeros({}, DType::kFloat32, device_)) {
   INFINI_CHECK(options_.batch_size > 0 && options_.accumulation > 0, "a step needs at least one sequence");
   INFINI_CHECK(options_.dtype != DType::kFloat16 || optimizer.options().dynamic_loss_scale,
                "training in float16 needs an optimizer with dynamic_loss_scale");
+  if (!options_.profile.empty()) const io::AtomicFile can_be_written(options_.profile);
 }
 
 void Trainer::Run(Reporter& reporter, const std::function<bool(const StepReport&)>& after_step) {
+  const int64_t first_profiled = std::min(progress_.steps + 3, options_.last_step);
+  const int64_t last_profiled = std::min(first_profiled + 2, options_.last_step);
+  std::optional<Profiler> profiler;
   while (progress_.steps < options_.last_step) {
+    if (!options_.profile.empty() && progress_.steps + 1 == first_profiled) profiler.emplace();
     const StepReport report = Step();
     reporter.ReportStep(report);
+    if (profiler && report.step == last_profiled) {
+      const std::vector<KernelRecord> records = profiler->Records();
+      profiler.reset();
+      WriteChromeTrace(records, options_.profile);
+      reporter.ReportText(SummarizeProfile(records, last_profiled - first_profiled + 1));
+    }
+    // First, so that a step is saved even if its validation fails.
+    if (after_step && !after_step(report)) return;
     const bool is_due = options_.validate_every > 0 && report.step % options_.validate_every == 0;
     if (options_.validation && (is_due || report.step == options_.last_step)) {
       const Autocast autocast(options_.dtype);
       reporter.ReportValidation(report.step, Evaluate(model_, *options_.validation));
     }
-    if (after_step && !after_step(report)) return;
   }
 }
 
@@ -48,14 +67,13 @@ StepReport Trainer::Step() {
       optimizer_.options().learning_rate * options_.schedule.At(report.step, report.last_step);
 
   optimizer_.SetLearningRate(report.learning_rate);
-  optimizer_.ZeroGrad();
-  const Tensor loss = AccumulateGradients(batches);
-  optimizer_.Step(loss);
+  Upload(batches);
+  learn_->Run();
   progress_ = {report.step, progress_.sequences + sequences};
   if (report.step < report.last_step) upcoming_ = LoadStep(progress_.sequences);
 
   const kernels::StepState outcome = optimizer_.ReadStep();
-  report.loss = loss.Item();
+  report.loss = loss_.Item();
   report.grad_norm = outcome.grad_norm;
   report.skipped = outcome.skipped != 0;
   last_step_end_ = Clock::now();
@@ -76,19 +94,40 @@ std::vector<data::Batch> Trainer::LoadStep(int64_t first_sequence) const {
   return batches;
 }
 
-Tensor Trainer::AccumulateGradients(const std::vector<data::Batch>& batches) const {
-  // Dividing by the whole step's count weighs every token alike, however they fall among micro-batches.
-  int64_t supervised_tokens = 0;
-  for (const data::Batch& batch : batches) supervised_tokens += batch.supervised_tokens;
-
-  const Autocast autocast(options_.dtype);
-  Tensor total;
-  for (const data::Batch& batch : batches) {
-    const Tensor share = SummedLoss(model_, batch, device_) / supervised_tokens;
-    Backward(optimizer_.ScaleLoss(share));
-    total = total.defined() ? total + share.Detach() : share.Detach();
+void Trainer::Upload(const std::vector<data::Batch>& batches) {
+  const data::Batch& first = batches[0];
+  const Shape shape = {options_.accumulation, first.positions.empty() ? 2 : 3, first.rows, first.length};
+  if (!batches_.defined() || batches_.shape() != shape) {
+    batches_ = Tensor::Empty(shape, DType::kInt64, device_);
+    learn_.emplace(
+        device_, [this] { Learn(); },
+        options_.cuda_graph && options_.accumulation <= kMaxMicroBatchesInGraph);
   }
-  return total;
+
+  std::vector<int64_t> values;
+  int64_t supervised_tokens = 0;
+  for (const data::Batch& batch : batches) {
+    for (const auto* part : {&batch.inputs, &batch.targets, &batch.positions})
+      values.insert(values.end(), part->begin(), part->end());
+    supervised_tokens += batch.supervised_tokens;
+  }
+  CopyInto(batches_, Tensor::FromVector(values, shape));
+  // Dividing by the whole step's count weighs every token alike, however they fall among micro-batches.
+  Fill(token_weight_, 1.0 / supervised_tokens);
+}
+
+void Trainer::Learn() {
+  const Autocast autocast(options_.dtype);
+  optimizer_.ZeroGrad();
+  Fill(loss_, 0);
+  for (int64_t i = 0; i < options_.accumulation; ++i) {
+    const auto part = [&](int index) { return raw::Select(raw::Select(batches_, 0, i), 0, index); };
+    const models::Tokens tokens{part(0), batches_.size(1) > 2 ? part(2) : Tensor()};
+    const Tensor share = model_.Loss(tokens, part(1), Reduction::kSum) * token_weight_;
+    Backward(optimizer_.ScaleLoss(share));
+    AddInto(loss_, share.Detach());
+  }
+  optimizer_.Step(loss_);
 }
 
 std::optional<double> Trainer::Utilization(int64_t length, double tokens_per_second) {

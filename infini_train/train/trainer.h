@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "infini_train/core/repeated_work.h"
 #include "infini_train/data/loader.h"
 #include "infini_train/models/language_model.h"
 #include "infini_train/optim/optimizer.h"
@@ -29,6 +30,12 @@ struct TrainerOptions {
   // Runs after every `validate_every` steps, if that is not 0, and after the last.
   std::optional<Validation> validation;
   int64_t validate_every = 0;
+
+  // Replays steps as a CUDA graph: see RepeatedWork. Turn it off for a model whose C++ code does different
+  // things from step to step.
+  bool cuda_graph = true;
+  // Run profiles up to three steps, after up to two that warm up, and writes their Chrome trace here.
+  std::filesystem::path profile;
 };
 
 // How far a run has come. With the weights and the optimizer's state, this is all that a resume needs.
@@ -44,6 +51,9 @@ class Trainer {
   Trainer(const models::LanguageModel& model, optim::Optimizer& optimizer, data::Loader loader,
           TrainerOptions options, Progress progress = {});
 
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+
   // Steps to the last step, validating and reporting. `after_step` may return false to stop early.
   void Run(Reporter& reporter, const std::function<bool(const StepReport&)>& after_step = {});
 
@@ -56,7 +66,8 @@ class Trainer {
   using Clock = std::chrono::steady_clock;
 
   std::vector<data::Batch> LoadStep(int64_t first_sequence) const;
-  Tensor AccumulateGradients(const std::vector<data::Batch>& batches) const;
+  void Upload(const std::vector<data::Batch>& batches);
+  void Learn();
   std::optional<double> Utilization(int64_t length, double tokens_per_second);
   void CheckDivergence(const StepReport& report, double loss_scale);
 
@@ -66,6 +77,12 @@ class Trainer {
   const TrainerOptions options_;
   const Device device_;
   Progress progress_;
+
+  // All that differs between steps is in these, so that Learn can be replayed.
+  Tensor batches_;  // (accumulation, 2 or 3, batch size, length): inputs, targets and any positions.
+  Tensor token_weight_;
+  Tensor loss_;
+  std::optional<RepeatedWork> learn_;
 
   std::vector<data::Batch> upcoming_;  // Loaded while the device worked on the step before.
   std::optional<Clock::time_point> last_step_end_;

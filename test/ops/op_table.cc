@@ -85,6 +85,18 @@ OpCase LinearCase(int64_t rows, int64_t inputs, int64_t outputs) {
           [](In x) { return Sum(Reshape(x[0], {2, -1, 1, x[0].size(2)}) * x[1], -1) + x[2]; }};
 }
 
+OpCase FeedForwardCase(const char* name, Activation activation, int64_t rows, int64_t width, int64_t inner) {
+  const int64_t hidden = activation == Activation::kSwiGlu ? 2 * inner : inner;
+  const auto up = [=](In x) { return LinearWeights{x[1] / 8, x[2]}; };
+  const auto down = [=](In x) { return LinearWeights{x[3] / 32, x[4]}; };
+  return {fmt::format("feed_forward_{}_{}x{}x{}", name, rows, width, inner),
+          {{rows, width}, {hidden, width}, {hidden}, {width, inner}, {width}},
+          [=](In x) { return FeedForward(x[0], up(x), activation, down(x)); },
+          [=](In x) {
+            return Linear(Activate(Linear(x[0], up(x).weight, x[2]), activation), down(x).weight, x[4]);
+          }};
+}
+
 OpCase EmbeddingCase(int64_t count, int64_t rows, int64_t width) {
   const auto ids = [=](In x) { return RandomIds({count}, rows, 1, x[0].device()); };
   return {fmt::format("embedding_{}x{}x{}", count, rows, width),
@@ -209,6 +221,12 @@ const std::vector<OpCase>& OpTable() {
                                  RopeCase(3),
                                  RopeCase(32)};
     AddSimpleOps(table);
+    // The large ones take Hopper's fused product, with more tiles than it has multiprocessors.
+    table.insert(table.end(), {FeedForwardCase("gelu", Activation::kGelu, 5, 7, 9),
+                               FeedForwardCase("relu", Activation::kRelu, 5, 7, 9),
+                               FeedForwardCase("swiglu", Activation::kSwiGlu, 5, 7, 9),
+                               FeedForwardCase("gelu_tanh", Activation::kGeluTanh, 2411, 72, 1576),
+                               FeedForwardCase("swiglu", Activation::kSwiGlu, 2411, 72, 1576)});
     for (NormKind kind : {NormKind::kLayer, NormKind::kRms}) {
       table.insert(table.end(), {NormCase(kind, 3, 7, false), NormCase(kind, 2500, 44, true),
                                  NormCase(kind, 33, 768, true), NormCase(kind, 3, 9001, true)});

@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "infini_train/train/profile_report.h"
 #include "test/support/errors.h"
 #include "test/support/tensors.h"
 #include "test/support/tiny_model.h"
@@ -34,6 +35,43 @@ TEST_P(TrainerTest, UnequalMicroBatchesGiveTheUpdateOfOneBatch) {
   }
   EXPECT_LT(RelativeError(parts.model->State().at("tokens.weight"), whole.model->State().at("tokens.weight")),
             1e-4);
+}
+
+TEST_P(TrainerTest, GraphAndEagerRunsGiveTheSameBits) {
+  for (DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
+    train::TrainerOptions options{
+        .last_step = 20, .accumulation = 2, .dtype = dtype, .schedule = {optim::ScheduleKind::kCosine, 3}};
+    TrainingRun graph(device(), options);
+    options.cuda_graph = false;
+    TrainingRun eager(device(), options);
+    for (int step = 1; step <= 20; ++step) {
+      ASSERT_EQ(graph.trainer.Step().loss, eager.trainer.Step().loss) << "step " << step;
+      // What a caller may do between steps.
+      for (const TrainingRun* run : {&graph, &eager}) {
+        if (step == 5) train::Evaluate(*run->model, {std::make_shared<CountingDataset>(), 23});
+        if (step == 9) Fill(run->model->State().at("blocks.0.mlp.down.weight"), 0.01);
+        if (step == 14) run->model->Parameters()[0].value.set_requires_grad(false);
+      }
+    }
+  }
+}
+
+TEST_P(TrainerTest, ProfileAccountsForEachModulesProducts) {
+  TrainingRun run(device(), {});
+  Profiler profiler;
+  run.trainer.Step();
+  const std::vector<KernelRecord> records = profiler.Records();
+  double forward = 0, backward = 0, end = 0;
+  for (const KernelRecord& record : records) {
+    if (record.scope == "1.attention.qkv") (record.backward ? backward : forward) += record.work.flops;
+    EXPECT_GE(record.start + 1e-5, std::exchange(end, record.start + record.seconds)) << "kernels overlap";
+  }
+  EXPECT_EQ(forward, 2.0 * (4 * CountingDataset::kLength) * 21 * 63);
+  EXPECT_EQ(backward, 2 * forward);
+  EXPECT_EQ(records.back().scope, "optimizer");
+  EXPECT_THAT(
+      train::SummarizeProfile(records, 1),
+      testing::AllOf(testing::HasSubstr("*.attention.qkv backward"), testing::HasSubstr("matmul 44x21x63")));
 }
 
 TEST_P(TrainerTest, LearnsToCountInEveryDType) {

@@ -73,6 +73,20 @@ void RegisterAttention(int64_t batch, int64_t length, int64_t heads, int64_t kv_
            [=](const Inputs& x) { return Inputs{CausalAttention(x[0], kv_heads)}; });
 }
 
+void RegisterFeedForward(const char* name, Activation activation, int64_t rows, int64_t width,
+                         int64_t inner) {
+  const bool gated = activation == Activation::kSwiGlu;
+  const int64_t hidden = gated ? 2 * inner : inner;
+  const double flops = 2.0 * rows * width * (hidden + inner);
+  const std::vector<std::pair<Shape, DType>> shapes = {{{rows, width}, DType::kBFloat16},
+                                                       {{hidden, width}, DType::kBFloat16},
+                                                       {{hidden}, DType::kBFloat16},
+                                                       {{width, inner}, DType::kBFloat16}};
+  Register(fmt::format("feed_forward/{}", name), shapes, {"FLOP", flops, 2 * flops}, [=](const Inputs& x) {
+    return Inputs{FeedForward(x[0], {x[1], gated ? Tensor() : x[2]}, activation, {x[3]})};
+  });
+}
+
 void RegisterAll() {
   constexpr DType kHalf = DType::kBFloat16;
   constexpr DType kFull = DType::kFloat32;
@@ -88,6 +102,8 @@ void RegisterAll() {
                return Inputs{normed.sum, normed.out};
              });
   }
+  RegisterFeedForward("gelu", Activation::kGeluTanh, 32768, 768, 3072);
+  RegisterFeedForward("swiglu", Activation::kSwiGlu, 16384, 2048, 8192);
   const Shape hidden = {32768, 3072};
   Register("gelu", {{hidden, kHalf}}, {"bytes", 4.0 * hidden.numel(), 6.0 * hidden.numel()},
            [](const Inputs& x) { return Inputs{GeluTanh(x[0])}; });

@@ -1,3 +1,4 @@
+#include "infini_train/kernels/activated_product.h"
 #include "infini_train/kernels/cpu/gemm.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
@@ -45,6 +46,10 @@ void Matmul(const MatmulArgs& args) {
 
 }  // namespace
 
-void RegisterMatmul() { matmul.Register(DeviceType::kCpu, Matmul); }
+void RegisterMatmul() {
+  matmul.Register(DeviceType::kCpu, Matmul);
+  activated_product.Register(DeviceType::kCpu, ActivatedProductInSteps);
+  activated_product_backward.Register(DeviceType::kCpu, ActivatedProductBackwardInSteps);
+}
 
 }  // namespace infini_train::kernels::cpu

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include <nvtx3/nvToolsExt.h>
+
 #include "infini_train/kernels/cuda/runtime.h"
 
 namespace infini_train {
@@ -20,6 +22,32 @@ int AttributeOf(cudaDeviceAttr attribute, int index) {
   INFINI_CUDA_CHECK(cudaDeviceGetAttribute(&value, attribute, index));
   return value;
 }
+
+class CudaGraph final : public Backend::Graph {
+ public:
+  CudaGraph(Stream stream, const std::function<void()>& work) {
+    // The relaxed mode lets the allocator call cudaMalloc, and other threads do as they please.
+    INFINI_CUDA_CHECK(cudaStreamBeginCapture(Select(stream), cudaStreamCaptureModeRelaxed));
+    std::exception_ptr failure;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    cudaGraph_t graph = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(Select(stream), &graph);
+    const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
+    if (failure) std::rethrow_exception(failure);
+    CheckStatus(status, "cudaStreamEndCapture");
+    INFINI_CUDA_CHECK(cudaGraphInstantiate(&executable_, graph));
+  }
+  ~CudaGraph() override { cudaGraphExecDestroy(executable_); }
+
+  void Launch(Stream stream) override { INFINI_CUDA_CHECK(cudaGraphLaunch(executable_, Select(stream))); }
+
+ private:
+  cudaGraphExec_t executable_ = nullptr;
+};
 
 class CudaBackend final : public Backend {
  public:
@@ -109,6 +137,30 @@ class CudaBackend final : public Backend {
     INFINI_CUDA_CHECK(cudaEventDestroy(event));
   }
 
+  Timestamp Now(Stream stream) override {
+    cudaStream_t handle = Select(stream);
+    cudaEvent_t event = nullptr;
+    INFINI_CUDA_CHECK(cudaEventCreate(&event));
+    INFINI_CUDA_CHECK(cudaEventRecord(event, handle));
+    return {event, cudaEventDestroy};
+  }
+
+  double SecondsBetween(const Timestamp& begin, const Timestamp& end) override {
+    auto* last = static_cast<cudaEvent_t>(end.get());
+    float milliseconds = 0;
+    INFINI_CUDA_CHECK(cudaEventSynchronize(last));
+    INFINI_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, static_cast<cudaEvent_t>(begin.get()), last));
+    return milliseconds / 1e3;
+  }
+
+  void PushRange(const std::string& name) override { nvtxRangePushA(name.c_str()); }
+  void PopRange() override { nvtxRangePop(); }
+
+  bool has_graphs() const override { return true; }
+  std::unique_ptr<Graph> Record(Stream stream, const std::function<void()>& work) override {
+    return std::make_unique<CudaGraph>(stream, work);
+  }
+
  private:
   CudaBackend() {
     int count = 0;
@@ -139,6 +191,7 @@ IndexFault* FaultSlotOf(Device device) { return CudaBackend::Instance().GpuAt(de
 }  // namespace kernels::cuda
 
 Backend* RegisterCudaBackend() {
+  kernels::cuda::RegisterActivatedProduct();
   kernels::cuda::RegisterAttention();
   kernels::cuda::RegisterCrossEntropy();
   kernels::cuda::RegisterElementwise();

@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 4 : 2)
     Finish<kPanels>(weights);
 #pragma unroll
     for (int i = 0; i < Accumulator::kSize; ++i)
-      weights[i] = Exp2(weights[i] * p.scale_log2 - log_sums[Accumulator::Half(i)]);
+      weights[i] = math::Exp2(weights[i] * p.scale_log2 - log_sums[Accumulator::Half(i)]);
     Finish(d_weights);
     visible.Mask(weights, first_key, 0);
 #pragma unroll
@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 3 : 2)
     Finish<kPanels>(weights);
 #pragma unroll
     for (int i = 0; i < Accumulator::kSize; ++i) {
-      weights[i] = Exp2(weights[i] * p.scale_log2 - statistics[stage].log_sums[Accumulator::Column(i)]);
+      weights[i] = math::Exp2(weights[i] * p.scale_log2 - statistics[stage].log_sums[Accumulator::Column(i)]);
     }
     Finish(d_weights);
     visible.Mask(weights, first_query, 0);

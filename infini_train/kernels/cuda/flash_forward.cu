@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 5 : 2)
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const float raised = fmaxf(shifts[half], WarpReduce<4>(tile_largest[half], Max()) * p.scale_log2);
-        shrink[half] = Exp2(shifts[half] - raised);
+        shrink[half] = math::Exp2(shifts[half] - raised);
         shifts[half] = raised;
         sums[half] *= shrink[half];
       }
@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 5 : 2)
     }
 #pragma unroll
     for (int i = 0; i < Accumulator::kSize; ++i) {
-      sums[Accumulator::Half(i)] += scores[i] = Exp2(scores[i] * p.scale_log2 - shifts[Accumulator::Half(i)]);
+      sums[Accumulator::Half(i)] += scores[i] =
+          math::Exp2(scores[i] * p.scale_log2 - shifts[Accumulator::Half(i)]);
     }
     StartWeightedSum<T>(result, scores, values);
     Finish(result);

@@ -109,12 +109,6 @@ __device__ inline Visible KeysVisibleTo(const FlashProblem& p, const Task& task)
           {task.Token(0) + 1, task.Token(1) + 1}};
 }
 
-__device__ inline float Exp2(float x) {
-  float y;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
-
 // Starts copying `kBytes` to shared memory, or zeros if not `valid`.
 template <int kBytes>
 __device__ void StartCopy(uint32_t to, const void* from, bool valid) {
@@ -133,11 +127,6 @@ __device__ inline void FinishCopies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
   PublishToProducts();
   __syncthreads();
-}
-
-__device__ inline std::byte* SharedMemory() {
-  extern __shared__ __align__(1024) std::byte memory[];
-  return memory;
 }
 
 // 64 tokens of one head in shared memory: the `index`th such tile of the block.
@@ -220,12 +209,6 @@ __device__ void StartWeightedSum(Accumulator (&sum)[kPanels], const Accumulator&
   const Fragments rounded = Round<T>(weights);
 #pragma unroll
   for (int panel = 0; panel < kPanels; ++panel) StartMix<T>(sum[panel], rounded, rows[panel]);
-}
-
-template <int kPanels>
-__device__ void Finish(Accumulator (&sum)[kPanels]) {
-#pragma unroll
-  for (Accumulator& panel : sum) Finish(panel);
 }
 
 // The keys and values that a block's queries see, streamed through the block's first four shared tiles.

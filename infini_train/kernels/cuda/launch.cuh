@@ -14,6 +14,7 @@ struct Grid {
   int64_t blocks;
   dim3 threads;
   int shared_bytes = 0;
+  unsigned cluster = 1;  // Blocks in each of Hopper's clusters.
 };
 
 template <typename... Parameters, typename... Args>
@@ -25,8 +26,12 @@ void Launch(void (*kernel)(Parameters...), Device device, Grid grid, const Args&
     INFINI_CUDA_CHECK(
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
   }
-  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, stream>>>(args...);
-  CheckStatus(cudaGetLastError(), "a kernel launch");
+  cudaLaunchAttribute cluster{cudaLaunchAttributeClusterDimension};
+  cluster.val.clusterDim = {grid.cluster, 1, 1};
+  const cudaLaunchConfig_t config{
+      dim3(grid.blocks), grid.threads,    static_cast<size_t>(grid.shared_bytes), stream,
+      &cluster,          grid.cluster > 1};
+  CheckStatus(cudaLaunchKernelEx(&config, kernel, args...), "a kernel launch");
 }
 
 }  // namespace infini_train::kernels::cuda

@@ -1,7 +1,11 @@
+#include <algorithm>
 #include <map>
+#include <vector>
 
 #include <cublasLt.h>
 
+#include "infini_train/core/repeated_work.h"
+#include "infini_train/kernels/cuda/fingerprint.h"
 #include "infini_train/kernels/cuda/runtime.h"
 #include "infini_train/kernels/kernels.h"
 
@@ -12,6 +16,7 @@ namespace infini_train::kernels::cuda {
 namespace {
 
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
+constexpr int kMaxCandidates = 8;
 
 void CheckCublas(cublasStatus_t status, const char* what) {
   INFINI_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt failed in {}: {}", what,
@@ -81,25 +86,75 @@ class Plan {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.c.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.c.alignment);
     int found = 0;
+    candidates_.resize(kMaxCandidates);
     INFINI_CUBLAS_CHECK(cublasLtMatmulAlgoGetHeuristic(handle, &operation_, &b_, &a_, &c_, &c_, &preference,
-                                                       1, &choice_, &found));
+                                                       kMaxCandidates, candidates_.data(), &found));
     INFINI_CHECK(found > 0, "[matmul] cuBLASLt has no kernel for a result of {} by {}", problem.c.columns,
                  problem.c.rows);
+    candidates_.resize(found);
   }
 
-  void Run(cublasLtHandle_t handle, const MatmulArgs& args, cudaStream_t stream) {
+  void Run(cublasLtHandle_t handle, const MatmulArgs& args) {
+    const bool can_repeat = !args.out.accumulate && args.out.tensor.is_contiguous();
+    if (candidates_.size() > 1 && can_repeat && RepeatedWork::IsTuning()) Tune(handle, args);
+    RunWith(candidates_[0], handle, args);
+  }
+
+ private:
+  using Candidate = cublasLtMatmulHeuristicResult_t;
+
+  // Keeps the fastest candidate among those that add up in the first one's order, and are seen to give its
+  // bits. Timing thus never changes a result, and a resumed run needs no record of what was chosen.
+  void Tune(cublasLtHandle_t handle, const MatmulArgs& args) {
+    const auto bits_of = [&](const Candidate& candidate) {
+      RunWith(candidate, handle, args);
+      return Fingerprint(args.out.tensor);
+    };
+    const Candidate first = candidates_[0];
+    const uint64_t bits = bits_of(first);
+    std::erase_if(candidates_, [&](const Candidate& other) { return SplitsOf(other) != SplitsOf(first); });
+    if (bits == 0) return;  // Zeros tell nothing, about the order or the speed.
+    std::erase_if(candidates_, [&](const Candidate& other) { return bits_of(other) != bits; });
+
+    // In rounds, so that a drifting clock rate favours none.
+    constexpr int kRounds = 3;
+    constexpr int kRunsPerRound = 3;
+    const Stream stream = Stream::Current(args.a.device());
+    Backend& backend = BackendOf(stream.device);
+    std::vector<Backend::Timestamp> marks = {backend.Now(stream)};
+    for (size_t turn = 0; turn < kRounds * candidates_.size(); ++turn) {
+      for (int run = 0; run < kRunsPerRound; ++run)
+        RunWith(candidates_[turn % candidates_.size()], handle, args);
+      marks.push_back(backend.Now(stream));
+    }
+    std::vector<double> seconds(candidates_.size());
+    for (size_t turn = 0; turn + 1 < marks.size(); ++turn) {
+      seconds[turn % seconds.size()] += backend.SecondsBetween(marks[turn], marks[turn + 1]);
+    }
+    const auto fastest = std::min_element(seconds.begin(), seconds.end());
+    candidates_ = {seconds.empty() ? first : candidates_[fastest - seconds.begin()]};
+  }
+
+  static int32_t SplitsOf(const Candidate& candidate) {
+    int32_t splits = 0;
+    size_t written = 0;
+    INFINI_CUBLAS_CHECK(cublasLtMatmulAlgoConfigGetAttribute(&candidate.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
+                                                             &splits, sizeof(splits), &written));
+    return splits;
+  }
+
+  void RunWith(const Candidate& choice, cublasLtHandle_t handle, const MatmulArgs& args) {
     const Tensor workspace =
-        Tensor::Empty({static_cast<int64_t>(choice_.workspaceSize)}, DType::kUInt8, args.a.device());
+        Tensor::Empty({static_cast<int64_t>(choice.workspaceSize)}, DType::kUInt8, args.a.device());
     if (args.bias.defined()) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data());
     const float alpha = 1;
     const float beta = args.out.accumulate ? 1 : 0;
     void* c = args.out.tensor.mutable_data();
     INFINI_CUBLAS_CHECK(cublasLtMatmul(handle, &operation_, &alpha, args.b.data(), &b_, args.a.data(), &a_,
-                                       &beta, c, &c_, c, &c_, &choice_.algo, workspace.mutable_data(),
-                                       workspace.bytes(), stream));
+                                       &beta, c, &c_, c, &c_, &choice.algo, workspace.mutable_data(),
+                                       workspace.bytes(), StreamOn(args.a.device())));
   }
 
- private:
   template <typename T>
   void Set(cublasLtMatmulDescAttributes_t attribute, T value) {
     INFINI_CUBLAS_CHECK(
@@ -118,7 +173,7 @@ class Plan {
 
   cublasLtMatmulDescOpaque_t operation_;
   cublasLtMatrixLayoutOpaque_t a_, b_, c_;
-  cublasLtMatmulHeuristicResult_t choice_;
+  std::vector<Candidate> candidates_;  // The first is the one in use.
 };
 
 void Matmul(const MatmulArgs& args) {
@@ -127,7 +182,7 @@ void Matmul(const MatmulArgs& args) {
   thread_local std::map<Problem, Plan> plans;
 
   const Device device = args.a.device();
-  cudaStream_t stream = StreamOn(device);
+  INFINI_CUDA_CHECK(cudaSetDevice(device.index));
   cublasLtHandle_t& handle = handles[device.index];
   if (handle == nullptr) INFINI_CUBLAS_CHECK(cublasLtCreate(&handle));
 
@@ -141,7 +196,7 @@ void Matmul(const MatmulArgs& args) {
   if (plans.size() >= kMaxPlans) plans.clear();
   const Problem problem{device.index, Layout(args.a), Layout(args.b), Layout(args.out.tensor),
                         args.bias.defined()};
-  plans.try_emplace(problem, handle, problem).first->second.Run(handle, args, stream);
+  plans.try_emplace(problem, handle, problem).first->second.Run(handle, args);
 }
 
 }  // namespace

@@ -27,6 +27,7 @@ struct IndexFault {
 IndexFault* FaultSlotOf(Device device);
 
 // One function for each file of kernels, called by RegisterCudaBackend.
+void RegisterActivatedProduct();
 void RegisterAttention();
 void RegisterCrossEntropy();
 void RegisterElementwise();

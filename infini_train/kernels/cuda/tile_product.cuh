@@ -5,7 +5,7 @@
 #include "infini_train/kernels/cuda/launch.cuh"
 #include "infini_train/kernels/cuda/pack.cuh"
 
-// Products of 64 x 64 tiles on the tensor cores, by a block of four warps with 16 rows each. Hopper's
+// Products of 64 x 64 tiles on the tensor cores, by a group of four warps with 16 rows each. Hopper's
 // asynchronous wgmma and the older mma lay tiles out alike in registers, and both can read Panel's
 // layout, so the kernels above this file are written once.
 namespace infini_train::kernels::cuda {
@@ -14,7 +14,12 @@ inline constexpr int kTile = 64;
 inline constexpr int kTileThreads = 4 * kWarpSize;
 
 __device__ inline int Lane() { return threadIdx.x % kWarpSize; }
-__device__ inline int FirstRowOfWarp() { return threadIdx.x / kWarpSize * 16; }
+__device__ inline int FirstRowOfWarp() { return threadIdx.x % kTileThreads / kWarpSize * 16; }
+
+__device__ inline std::byte* SharedMemory() {
+  extern __shared__ __align__(1024) std::byte memory[];
+  return memory;
+}
 
 // A tile of 16-bit values in shared memory, aligned to 1024 bytes. Each row is eight 16-byte chunks, whose
 // order is shuffled by the row so that a column of chunks spans all banks.
@@ -93,9 +98,10 @@ __device__ inline void Pin(Accumulator& tile) {
   for (float& value : tile.values) asm volatile("" : "+f"(value)::"memory");
 }
 
-// In units of 16 bytes: the address and two strides of eight rows; then the 128-byte swizzle.
+// In units of 16 bytes: the address and two strides of eight rows; then the 128-byte swizzle. In a
+// cluster, the address's high bits name the block, and must go.
 __device__ inline uint64_t DescriptorOf(Panel panel, int offset) {
-  return (panel.address / 16 + offset + (64U << 16)) | uint64_t{64} << 32 | uint64_t{1} << 62;
+  return ((panel.address & 0x3ffff) / 16 + offset + (64U << 16)) | uint64_t{64} << 32 | uint64_t{1} << 62;
 }
 
 // `OPERANDS` is the instruction's text after the accumulator. %32 says whether to add to it.
@@ -141,10 +147,16 @@ __device__ void StartMix(Accumulator& c, const Fragments& a, Panel b) {
 #undef INFINI_WGMMA_AS
 #undef INFINI_EIGHT
 
-// Waits for all products but the `kLater` that were started last. `c` is among those waited for.
+// Waits for all products but the `kLater` that were started last.
+template <int kLater>
+__device__ void AwaitProducts() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLater) : "memory");
+}
+
+// Likewise, where `c` is among those waited for and is about to be used.
 template <int kLater = 0>
 __device__ void Finish(Accumulator& c) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLater) : "memory");
+  AwaitProducts<kLater>();
   Pin(c);
 }
 
@@ -203,5 +215,11 @@ __device__ void Finish(Accumulator& /*c*/) {}
 __device__ inline void PublishToProducts() {}
 
 #endif
+
+template <int kCount>
+__device__ void Finish(Accumulator (&tiles)[kCount]) {
+#pragma unroll
+  for (Accumulator& tile : tiles) Finish(tile);
+}
 
 }  // namespace infini_train::kernels::cuda

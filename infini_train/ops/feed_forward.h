@@ -1,0 +1,20 @@
+#pragma once
+
+#include "infini_train/core/tensor.h"
+#include "infini_train/kernels/activated_product.h"
+
+namespace infini_train {
+
+Tensor Activate(const Tensor& x, Activation activation);
+
+struct LinearWeights {
+  Tensor weight;
+  Tensor bias;  // Optional
+};
+
+// Linear(Activate(Linear(x, up)), down). The activation and its gradient are worked out as the products
+// beside them write their results, which saves their passes over memory.
+Tensor FeedForward(const Tensor& x, const LinearWeights& up, Activation activation,
+                   const LinearWeights& down);
+
+}  // namespace infini_train

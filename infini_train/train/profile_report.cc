@@ -1,0 +1,85 @@
+#include "infini_train/train/profile_report.h"
+
+#include <algorithm>
+#include <map>
+#include <regex>
+
+#include <nlohmann/json.hpp>
+
+#include "infini_train/core/error.h"
+#include "infini_train/io/file.h"
+
+namespace infini_train::train {
+namespace {
+
+std::string KernelLabel(const KernelRecord& record) {
+  return record.work.detail.empty() ? record.name : record.name + " " + record.work.detail;
+}
+
+std::string ScopeLabel(const KernelRecord& record) {
+  return (record.scope.empty() ? "(outside any module)" : record.scope) +
+         (record.backward ? " backward" : "");
+}
+
+std::string ModuleLabel(const KernelRecord& record) {
+  static const std::regex number(R"(\b\d+\b)");
+  return std::regex_replace(ScopeLabel(record), number, "*");
+}
+
+std::string ProfileTable(std::string_view title, const std::vector<KernelRecord>& records, int64_t steps,
+                         std::string (*label_of)(const KernelRecord&)) {
+  struct Total {
+    double seconds = 0, flops = 0, bytes = 0;
+    int64_t calls = 0;
+  };
+  std::map<std::string, Total> totals;
+  double all_seconds = 0;
+  for (const KernelRecord& record : records) {
+    Total& total = totals[label_of(record)];
+    total = {total.seconds + record.seconds, total.flops + record.work.flops, total.bytes + record.work.bytes,
+             total.calls + 1};
+    all_seconds += record.seconds;
+  }
+  std::vector<std::pair<std::string, Total>> rows(totals.begin(), totals.end());
+  std::sort(rows.begin(), rows.end(),
+            [](const auto& a, const auto& b) { return a.second.seconds > b.second.seconds; });
+
+  std::string table = fmt::format("{:<44} {:>9} {:>6} {:>6}  rate\n", title, "ms/step", "share", "calls");
+  for (const auto& [label, total] : rows) {
+    const std::string rate = total.flops > 0
+                                 ? fmt::format("{:.3g} TFLOP/s", total.flops / total.seconds / 1e12)
+                                 : fmt::format("{:.0f} GB/s", total.bytes / total.seconds / 1e9);
+    table += fmt::format("{:<44} {:9.3f} {:5.1f}% {:6}  {}\n", label, total.seconds * 1e3 / steps,
+                         100 * total.seconds / all_seconds, total.calls / steps, rate);
+  }
+  return table + fmt::format("{:<44} {:9.3f}\n", "all", all_seconds * 1e3 / steps);
+}
+
+}  // namespace
+
+void WriteChromeTrace(const std::vector<KernelRecord>& records, const std::filesystem::path& path) {
+  nlohmann::json events = nlohmann::json::array();
+  const auto add = [&](int track, const std::string& name, double start, double end) {
+    events.push_back({{"name", name},
+                      {"ph", "X"},
+                      {"pid", 0},
+                      {"tid", track},
+                      {"ts", start * 1e6},
+                      {"dur", (end - start) * 1e6}});
+  };
+  for (size_t i = 0, first = 0; i < records.size(); ++i) {
+    const double end = records[i].start + records[i].seconds;
+    add(1, KernelLabel(records[i]), records[i].start, end);
+    events.back()["args"] = {{"flops", records[i].work.flops}, {"bytes", records[i].work.bytes}};
+    if (i + 1 < records.size() && ScopeLabel(records[i + 1]) == ScopeLabel(records[i])) continue;
+    add(0, ScopeLabel(records[i]), records[std::exchange(first, i + 1)].start, end);
+  }
+  io::WriteFile(path, nlohmann::json{{"traceEvents", events}}.dump());
+}
+
+std::string SummarizeProfile(const std::vector<KernelRecord>& records, int64_t steps) {
+  return ProfileTable("kernel", records, steps, KernelLabel) + "\n" +
+         ProfileTable("module", records, steps, ModuleLabel);
+}
+
+}  // namespace infini_train::train
