@@ -24,7 +24,7 @@ DEFINE_uint64(seed, 42, "Seeds fresh weights, the order of the data, and samplin
 DEFINE_bool(overfit_single_batch, false, "Train on the first step's sequences again and again");
 
 DEFINE_int64(num_iteration, 10, "The step to end at. 0 only evaluates, generates or exports");
-DEFINE_string(optimizer, "adamw", "adamw, adam or sgd");
+DEFINE_string(optimizer, "adamw", "adamw, adam, sgd or muon");
 DEFINE_double(learning_rate, 1e-4, "The peak learning rate");
 DEFINE_double(beta1, 0.9, "Adam's decay of the mean gradient");
 DEFINE_double(beta2, 0.95, "Adam's decay of the mean squared gradient");

@@ -6,6 +6,7 @@
 #include <glog/logging.h>
 
 #include "example/common/flags.h"
+#include "example/common/hidden_matrices.h"
 #include "example/common/model_setup.h"
 #include "example/common/origin.h"
 #include "example/common/resumption.h"
@@ -49,7 +50,8 @@ void Run(const Program& program) {
   const auto model = BuildModel(origin, config, device, dtype);
   std::unique_ptr<optim::Optimizer> optimizer;
   if (FLAGS_num_iteration > resumption.step())
-    optimizer = optim::MakeOptimizer(FLAGS_optimizer, model->Parameters(), ChooseOptimizerOptions(dtype));
+    optimizer =
+        optim::MakeOptimizer(FLAGS_optimizer, ParametersByHubLayer(*model), ChooseOptimizerOptions(dtype));
   std::optional<Saver> saver;
   if (optimizer && root) {
     const train::RunRecord record = RecordRun(*model, origin, *datasets.training, resumption.chat_date());

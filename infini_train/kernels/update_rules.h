@@ -97,6 +97,66 @@ struct AdamRule {
   }
 };
 
-using UpdateFunctors = TypeList<PlanStep, SgdRule, AdamRule>;
+// Muon's first pass. It gives Nesterov's direction, zero in a skipped step, and the new mean gradient.
+struct MuonMomentum {
+  static constexpr std::string_view kName = "muon_momentum";
+  static constexpr int kInputs = 2;
+  const StepState* step;
+  float rate;  // 1 - momentum
+
+  template <typename T>
+  INFINI_HOST_DEVICE std::array<T, 2> operator()(T grad, T mean) const {
+    grad *= step->grad_scale;
+    const T new_mean = mean + rate * (grad - mean);
+    const T direction = new_mean + rate * (grad - new_mean);
+    const bool skip = step->skipped != 0;
+    return {skip ? 0 : direction, skip ? mean : new_mean};
+  }
+};
+
+// Brings values whose squares sum to `squares` to the given norm. Zeros stay zeros.
+struct ScaleToNorm {
+  static constexpr std::string_view kName = "scale_to_norm";
+  static constexpr int kInputs = 2;
+  float norm;
+
+  template <typename T>
+  INFINI_HOST_DEVICE T operator()(T x, T squares) const {
+    constexpr auto kLeastNorm = static_cast<T>(1e-7);
+    const T old_norm = std::sqrt(squares);
+    return x * (norm / (old_norm > kLeastNorm ? old_norm : kLeastNorm));
+  }
+};
+
+struct WeightedSum {
+  static constexpr std::string_view kName = "weighted_sum";
+  static constexpr int kInputs = 2;
+  float x_weight;
+  float y_weight;
+
+  template <typename T>
+  INFINI_HOST_DEVICE T operator()(T x, T y) const {
+    return x_weight * x + y_weight * y;
+  }
+};
+
+// Muon's last pass, once the direction is orthogonal.
+struct MuonRule {
+  static constexpr std::string_view kName = "muon";
+  static constexpr int kInputs = 2;
+  const StepState* step;
+  float scale;
+  float weight_decay;
+
+  template <typename T>
+  INFINI_HOST_DEVICE std::array<T, 2> operator()(T weight, T direction) const {
+    const T new_weight = weight - step->learning_rate * (scale * direction + weight_decay * weight);
+    const bool skip = step->skipped != 0;
+    return {skip ? weight : new_weight, skip ? weight : new_weight};
+  }
+};
+
+using UpdateFunctors =
+    TypeList<PlanStep, SgdRule, AdamRule, MuonMomentum, ScaleToNorm, WeightedSum, MuonRule>;
 
 }  // namespace infini_train::kernels

@@ -7,6 +7,19 @@
 #include "infini_train/ops/shape.h"
 
 namespace infini_train::nn {
+namespace {
+
+// A weight with a row for each token or class, and rows of padding.
+Parameter TableWeight(int64_t rows, int64_t width, double stddev, int64_t row_multiple) {
+  const Tensor value = Tensor::Empty({RoundUp(rows, row_multiple), width}, DType::kFloat32, Device::Meta());
+  return {.name = "weight",
+          .value = value.set_requires_grad(),
+          .shape = {rows, width},
+          .init = {.stddev = stddev},
+          .hidden_rows = {}};
+}
+
+}  // namespace
 
 Linear::Linear(int64_t inputs, int64_t outputs, LinearOptions options)
     : weight_(AddParameter("weight", {outputs, inputs},
@@ -20,15 +33,12 @@ Linear::Linear(const std::vector<Parameter>& weight_and_bias)
 Tensor Linear::Forward(const Tensor& x) const { return infini_train::Linear(x, weight_, bias_); }
 
 Embedding::Embedding(int64_t rows, int64_t width, double stddev, int64_t row_multiple)
-    : rows_(rows),
-      weight_(AddParameter("weight", {rows, width}, {.stddev = stddev}, RoundUp(rows, row_multiple))) {}
+    : rows_(rows), weight_(AddParameter(TableWeight(rows, width, stddev, row_multiple))) {}
 
 Tensor Embedding::Forward(const Tensor& ids) const { return infini_train::Embedding(ids, weight_, rows_); }
 
 Classifier::Classifier(int64_t inputs, int64_t classes, double stddev)
-    : classes_(classes),
-      weight_(AddParameter("weight", {classes, inputs}, {.stddev = stddev}, RoundUp(classes, kRowMultiple))) {
-}
+    : classes_(classes), weight_(AddParameter(TableWeight(classes, inputs, stddev, kRowMultiple))) {}
 
 Classifier::Classifier(const Embedding& tied) : Classifier(tied.Parameters()[0]) {}
 

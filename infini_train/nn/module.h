@@ -25,6 +25,9 @@ struct Parameter {
   // The shape in files and state dicts. `value` may have more rows: padding that stays zero.
   Shape shape = value.shape();
   Init init;
+  // For optim::Muon: the row counts of the hidden layers' matrices that are stacked in this one. Embeddings
+  // and heads have none.
+  std::vector<int64_t> hidden_rows = shape.rank() == 2 ? std::vector{shape[0]} : std::vector<int64_t>();
 
   // `like`, which is shaped as `value` is, without the padding.
   Tensor Unpadded(const Tensor& like) const { return like.Alias(shape, like.strides(), like.offset()); }

@@ -1,5 +1,12 @@
 #include "infini_train/optim/flat_parameters.h"
 
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include <fmt/ranges.h>
+
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/create.h"
 
@@ -9,21 +16,35 @@ namespace {
 // Keeps every parameter, and its 16-bit mirror, on a 256-byte boundary. The gaps stay zero.
 constexpr int64_t kParameterAlignment = 128;
 
+FlatParameters::Stack StackOf(const nn::Parameter& parameter, int64_t pitch) {
+  const std::vector<int64_t>& rows = parameter.hidden_rows;
+  if (rows.empty() || pitch == 0) return {};
+  INFINI_CHECK(parameter.shape.rank() == 2 && std::ranges::min(rows) > 0 &&
+                   std::reduce(rows.begin(), rows.end()) == parameter.shape[0],
+               "[optimizer] '{}' of shape {} does not divide into matrices of {} rows", parameter.name,
+               parameter.shape, fmt::join(rows, ", "));
+  return {rows, parameter.shape[1], pitch};
+}
+
 }  // namespace
 
-FlatParameters::FlatParameters(const std::vector<nn::Parameter>& parameters) {
+FlatParameters::FlatParameters(const std::vector<nn::Parameter>& parameters, bool hidden_apart) {
+  std::multimap<std::pair<Stack, bool>, Entry> in_order;  // Equals stay in the order given.
+  for (const nn::Parameter& parameter : parameters) {
+    const Tensor& value = parameter.value;
+    if (!value.requires_grad()) continue;
+    CheckSameDevice("optimizer", {parameters[0].value, value});
+    INFINI_CHECK(value.dtype() == DType::kFloat32 && value.autograd()->node == nullptr,
+                 "[optimizer] '{}' must be a float32 leaf; for lower precision, use Autocast",
+                 parameter.name);
+    Range range{.length = RoundUp(value.numel(), kParameterAlignment), .decays = value.rank() >= 2};
+    if (hidden_apart) range.hidden = StackOf(parameter, range.length);
+    in_order.emplace(std::pair(range.hidden, !range.decays), Entry{parameter, range});
+  }
   int64_t total = 0;
-  for (const bool matrices : {true, false}) {
-    for (const nn::Parameter& parameter : parameters) {
-      const Tensor& value = parameter.value;
-      if (!value.requires_grad() || (value.rank() >= 2) != matrices) continue;
-      CheckSameDevice("optimizer", {parameters[0].value, value});
-      INFINI_CHECK(value.dtype() == DType::kFloat32 && value.autograd()->node == nullptr,
-                   "[optimizer] '{}' must be a float32 leaf; for lower precision, use Autocast",
-                   parameter.name);
-      entries_.push_back({parameter, {total, RoundUp(value.numel(), kParameterAlignment), matrices}});
-      total += entries_.back().range.length;
-    }
+  for (auto& [place, entry] : in_order) {
+    entry.range.offset = std::exchange(total, total + entry.range.length);
+    entries_.push_back(entry);
   }
   INFINI_CHECK(!entries_.empty(), "[optimizer] got no parameter that requires a gradient");
 
@@ -47,8 +68,12 @@ Tensor FlatParameters::Entry::In(const Tensor& buffer) const {
   return buffer.Alias(parameter.value.shape(), ContiguousStrides(parameter.value.shape()), range.offset);
 }
 
-Tensor FlatParameters::NewBuffer() const {
-  return Zeros(weights_.shape(), weights_.dtype(), weights_.device());
+Tensor FlatParameters::NewBuffer(bool with_hidden) const {
+  int64_t length = 0;
+  for (const Entry& entry : entries_) {
+    if (with_hidden || entry.range.hidden.rows.empty()) length += entry.range.length;
+  }
+  return Zeros({length}, weights_.dtype(), weights_.device());
 }
 
 std::vector<FlatParameters::Range> FlatParameters::RangesWithGrad() const {
@@ -64,7 +89,7 @@ std::vector<FlatParameters::Range> FlatParameters::RangesWithGrad() const {
     if (grad.storage() != grads_.storage())
       raw::Copy(parameter.value.autograd()->grad_buffer = entry.In(grads_), grad);
 
-    if (!ranges.empty() && ranges.back().decays == range.decays &&
+    if (!ranges.empty() && ranges.back().decays == range.decays && ranges.back().hidden == range.hidden &&
         ranges.back().offset + ranges.back().length == range.offset) {
       ranges.back().length += range.length;
     } else {
@@ -81,6 +106,7 @@ void FlatParameters::ZeroGrad() const {
 nn::StateDict FlatParameters::Views(const Tensor& buffer, std::string_view suffix) const {
   nn::StateDict views;
   for (const Entry& entry : entries_) {
+    if (!entry.range.IsIn(buffer)) continue;
     views[entry.parameter.name + std::string(suffix)] = entry.parameter.Unpadded(entry.In(buffer));
   }
   return views;

@@ -6,6 +6,7 @@
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/create.h"
 #include "infini_train/ops/elementwise.h"
+#include "infini_train/optim/muon.h"
 
 namespace infini_train::optim {
 namespace {
@@ -24,6 +25,7 @@ OptimizerOptions Checked(const OptimizerOptions& options) {
   check("beta1", options.beta1, 1);
   check("beta2", options.beta2, 1);
   check("momentum", options.momentum, 1);
+  check("Muon's momentum", options.muon_momentum, 1);
   check("the weight decay", options.weight_decay, INFINITY);
   check("the gradient clip", options.max_grad_norm, INFINITY);
   INFINI_CHECK(static_cast<float>(options.epsilon) > 0, "epsilon must be positive, not {}", options.epsilon);
@@ -33,9 +35,10 @@ OptimizerOptions Checked(const OptimizerOptions& options) {
 }  // namespace
 
 Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options,
-                     const std::vector<std::string>& moment_names)
-    : options_(Checked(options)), parameters_(parameters) {
-  for (const std::string& name : moment_names) moments_.emplace_back(name, parameters_.NewBuffer());
+                     const std::vector<std::string>& moment_names, bool hidden_apart)
+    : options_(Checked(options)), parameters_(parameters, hidden_apart) {
+  for (const std::string& name : moment_names)
+    moments_.emplace_back(name, parameters_.NewBuffer(/*with_hidden=*/moments_.empty()));
   const StepState first{.learning_rate = static_cast<float>(options.learning_rate),
                         .loss_scale = options.dynamic_loss_scale ? kFirstLossScale : 1};
   step_ = Tensor::FromHost(&first, {kStepFields}, DType::kFloat32, parameters_.weights().device());
@@ -84,8 +87,11 @@ void Optimizer::Step(const Tensor& loss) {
                 .mirror = range.Of(mirror),
                 .grad = range.Of(parameters_.grads()),
                 .weight_decay = range.decays ? static_cast<float>(options_.weight_decay) : 0,
-                .step = static_cast<const StepState*>(step_.data())};
-    for (const auto& [name, moment] : moments_) slice.moments.push_back(range.Of(moment));
+                .step = static_cast<const StepState*>(step_.data()),
+                .hidden = range.hidden};
+    for (const auto& [name, moment] : moments_) {
+      if (range.IsIn(moment)) slice.moments.push_back(range.Of(moment));
+    }
     Update(slice);
   }
   if (mirror.defined()) storage.mirror().version = storage.version();
@@ -132,7 +138,8 @@ std::unique_ptr<Optimizer> MakeOptimizer(std::string_view name, const std::vecto
                                          const OptimizerOptions& options) {
   if (name == "adamw") return std::make_unique<AdamW>(parameters, options);
   if (name == "adam") return std::make_unique<Adam>(parameters, options);
-  INFINI_CHECK(name == "sgd", "'{}' is not an optimizer; use adamw, adam or sgd", name);
+  if (name == "muon") return std::make_unique<Muon>(parameters, options);
+  INFINI_CHECK(name == "sgd", "'{}' is not an optimizer; use adamw, adam, sgd or muon", name);
   return std::make_unique<Sgd>(parameters, options);
 }
 

@@ -15,6 +15,7 @@ struct OptimizerOptions {
   double beta2 = 0.999;
   double epsilon = 1e-8;
   double momentum = 0;  // SGD's
+  double muon_momentum = 0.95;
   // Applies to matrices and embeddings, not to biases and norm weights.
   double weight_decay = 0;
   // Gradients are scaled down to this global norm; 0 leaves them alone.
@@ -53,11 +54,13 @@ class Optimizer {
     std::vector<Tensor> moments;
     float weight_decay;
     const kernels::StepState* step;  // On the device.
+    FlatParameters::Stack hidden;
   };
 
-  // Keeps one value per weight under each of `moment_names`.
+  // Keeps one value per weight under each of `moment_names`. With `hidden_apart`, hidden matrices keep only
+  // the first, and come in slices of their own.
   Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options,
-            const std::vector<std::string>& moment_names);
+            const std::vector<std::string>& moment_names, bool hidden_apart = false);
 
   virtual void Update(const Slice& slice) const = 0;
 
@@ -85,12 +88,13 @@ class Adam : public Optimizer {
       : Adam(parameters, options, false) {}
 
  protected:
-  Adam(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options, bool decoupled)
-      : Optimizer(parameters, options, {"exp_avg", "exp_avg_sq"}), decoupled_(decoupled) {}
+  Adam(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options, bool decoupled,
+       bool hidden_apart = false)
+      : Optimizer(parameters, options, {"exp_avg", "exp_avg_sq"}, hidden_apart), decoupled_(decoupled) {}
 
- private:
   void Update(const Slice& slice) const override;
 
+ private:
   bool decoupled_;
 };
 
@@ -101,7 +105,7 @@ class AdamW : public Adam {
       : Adam(parameters, options, true) {}
 };
 
-// By name: "adamw", "adam" or "sgd".
+// By name: "adamw", "adam", "sgd" or "muon".
 std::unique_ptr<Optimizer> MakeOptimizer(std::string_view name, const std::vector<nn::Parameter>& parameters,
                                          const OptimizerOptions& options);
 

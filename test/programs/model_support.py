@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import json
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -126,16 +127,27 @@ def loss_of(model: Any, tokens: Tensor, first: int, count: int, length: int) -> 
     return torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), rows[:, 1:].flatten())
 
 
-def train(model: Any, tokens: Tensor, flags: Flags) -> Metrics:
-    """What the programs do with these flags, in PyTorch, on the model's device."""
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+def make_optimizers(parameters: dict[str, Tensor], flags: Flags) -> list[Any]:
+    if flags["optimizer"] == "muon":
+        hidden = {name: p for name, p in parameters.items() if p.dim() == 2 and re.search(r"\.\d+\.", name)}
+        rest = {name: p for name, p in parameters.items() if name not in hidden}
+        muon = torch.optim.Muon(
+            hidden.values(), flags["learning_rate"], flags["weight_decay"], adjust_lr_fn="match_rms_adamw"
+        )
+        return [muon, *make_optimizers(rest, flags | {"optimizer": "adamw"})]
     groups = [
-        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": flags["weight_decay"]},
-        {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0},
+        {"params": [p for p in parameters.values() if p.dim() > 1], "weight_decay": flags["weight_decay"]},
+        {"params": [p for p in parameters.values() if p.dim() == 1], "weight_decay": 0},
     ]
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}[flags["optimizer"]]
     betas = {} if kind is torch.optim.SGD else {"betas": (0.9, 0.95)}
-    optimizer = kind(groups, lr=flags["learning_rate"], **betas)
+    return [kind(groups, lr=flags["learning_rate"], **betas)]
+
+
+def train(model: Any, tokens: Tensor, flags: Flags) -> Metrics:
+    """What the programs do with these flags, in PyTorch, on the model's device."""
+    parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    optimizers = make_optimizers(parameters, flags)
     dtype = getattr(torch, flags.get("dtype", "float32"))
     scaler = torch.amp.GradScaler(model.device.type, init_scale=1024, enabled=dtype == torch.float16)
     count = flags["total_batch_size"] // flags["sequence_length"]
@@ -144,11 +156,13 @@ def train(model: Any, tokens: Tensor, flags: Flags) -> Metrics:
     for step in range(flags["num_iteration"]):
         with torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32):
             loss = loss_of(model, tokens, step * count, count, flags["sequence_length"])
-        optimizer.zero_grad()
+        model.zero_grad()
         scaler.scale(loss).backward()
-        scaler.unscale_(optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(parameters, flags["grad_clip"] or float("inf"))
-        scaler.step(optimizer)
+        for optimizer in optimizers:
+            scaler.unscale_(optimizer)
+        norm = torch.nn.utils.clip_grad_norm_(parameters.values(), flags["grad_clip"] or float("inf"))
+        for optimizer in optimizers:
+            scaler.step(optimizer)
         scaler.update()
         metrics.append({"loss": loss.item(), "grad_norm": norm.item()})
     return metrics

@@ -13,14 +13,16 @@ namespace {
 RUN_ON_EACH_DEVICE(TrainerTest);
 
 struct TrainingRun {
-  TrainingRun(Device device, const train::TrainerOptions& options, double learning_rate = 1e-2)
+  TrainingRun(Device device, const train::TrainerOptions& options, double learning_rate = 1e-2,
+              std::string_view kind = "adamw")
       : model(OddModel(device)),
-        optimizer(model->Parameters(),
-                  {.learning_rate = learning_rate, .dynamic_loss_scale = options.dtype == DType::kFloat16}),
-        trainer(*model, optimizer, data::Loader(std::make_shared<CountingDataset>(), {}), options) {}
+        optimizer(optim::MakeOptimizer(
+            kind, model->Parameters(),
+            {.learning_rate = learning_rate, .dynamic_loss_scale = options.dtype == DType::kFloat16})),
+        trainer(*model, *optimizer, data::Loader(std::make_shared<CountingDataset>(), {}), options) {}
 
   std::unique_ptr<models::Transformer> model;
-  optim::AdamW optimizer;
+  std::unique_ptr<optim::Optimizer> optimizer;
   train::Trainer trainer;
 };
 
@@ -37,13 +39,13 @@ TEST_P(TrainerTest, UnequalMicroBatchesGiveTheUpdateOfOneBatch) {
             1e-4);
 }
 
-TEST_P(TrainerTest, GraphAndEagerRunsGiveTheSameBits) {
+void ExpectSameBitsFromGraphAndEager(Device device, std::string_view optimizer) {
   for (DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
     train::TrainerOptions options{
         .last_step = 20, .accumulation = 2, .dtype = dtype, .schedule = {optim::ScheduleKind::kCosine, 3}};
-    TrainingRun graph(device(), options);
+    TrainingRun graph(device, options, 1e-2, optimizer);
     options.cuda_graph = false;
-    TrainingRun eager(device(), options);
+    TrainingRun eager(device, options, 1e-2, optimizer);
     for (int step = 1; step <= 20; ++step) {
       ASSERT_EQ(graph.trainer.Step().loss, eager.trainer.Step().loss) << "step " << step;
       // What a caller may do between steps.
@@ -54,6 +56,12 @@ TEST_P(TrainerTest, GraphAndEagerRunsGiveTheSameBits) {
       }
     }
   }
+}
+
+TEST_P(TrainerTest, GraphAndEagerRunsGiveTheSameBits) { ExpectSameBitsFromGraphAndEager(device(), "adamw"); }
+
+TEST_P(TrainerTest, GraphAndEagerRunsGiveTheSameBitsWithMuon) {
+  ExpectSameBitsFromGraphAndEager(device(), "muon");
 }
 
 TEST_P(TrainerTest, ProfileAccountsForEachModulesProducts) {
