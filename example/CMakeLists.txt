@@ -6,3 +6,6 @@ foreach(program gpt2 llama3)
   add_executable(${program} ${program}/main.cc)
   target_link_libraries(${program} PRIVATE language_model_program)
 endforeach()
+
+add_executable(regression library/regression.cc)
+target_link_libraries(regression PRIVATE infini_train::infini_train)

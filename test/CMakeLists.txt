@@ -23,3 +23,8 @@ if(INFINI_TRAIN_BUILD_PROGRAMS AND ORACLE_PYTHON)
       ENVIRONMENT INFINI_TRAIN_BUILD=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77)
   endforeach()
 endif()
+
+if(INFINI_TRAIN_BUILD_PROGRAMS)
+  add_test(NAME programs.regression COMMAND regression)
+  set_tests_properties(programs.regression PROPERTIES PASS_REGULAR_EXPRESSION "mean squared error 0\\.00")
+endif()

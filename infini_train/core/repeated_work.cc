@@ -28,7 +28,7 @@ void RepeatedWork::Run() {
   if (running_ != nullptr) return work_();  // It becomes part of the outer work.
   const uint64_t count = invalidations;
   const bool is_invalid = std::exchange(invalidations_before_, count) != count;
-  if (is_invalid || (graph_ && !IsReplayable())) {
+  if (is_invalid || (graph_ && (!allow_graph_ || !IsReplayable()))) {
     graph_.reset();
     kept_.clear();
     stayed_on_device_ = false;  // A plain call first puts things such as mirrors right.
@@ -62,10 +62,13 @@ void RepeatedWork::Record() {
 
   std::map<std::shared_ptr<Storage>, bool> written;
   std::set<CachingAllocator::Extent> temporaries;
+  std::set<std::weak_ptr<Storage>, std::owner_less<>> seen;
   for (const Use& use : std::exchange(uses_, {})) {
     if (const std::shared_ptr<Storage> storage = use.storage.lock()) {
       written[storage] |= use.written;
     } else {
+      // A temporary is written first. One that is read first came from the run before, in a C++ variable.
+      if (seen.insert(use.storage).second && !use.written) allow_graph_ = false;
       temporaries.insert(use.extent);
     }
   }

@@ -60,7 +60,7 @@ class RepeatedWork {
 
   const Device device_;
   const std::function<void()> work_;
-  const bool allow_graph_;
+  bool allow_graph_;
   int64_t runs_ = 0;
   bool stayed_on_device_ = false;  // Through the last call.
   bool recording_ = false;

@@ -30,11 +30,14 @@ struct StridedLoop {
   }
 
   // Where a row starts in each tensor, in elements.
-  INFINI_HOST_DEVICE Offsets RowOffsets(int64_t row) const {
-    Offsets offsets{};
+  template <typename Index>
+  INFINI_HOST_DEVICE std::array<Index, kCount> RowOffsets(Index row) const {
+    std::array<Index, kCount> offsets{};
     for (int dim = 0; dim < row_rank; ++dim) {
-      const int64_t outer = dim + 1 < row_rank ? row / row_sizes[dim] : 0;
-      for (int i = 0; i < kCount; ++i) offsets[i] += (row - outer * row_sizes[dim]) * row_strides[dim][i];
+      const auto size = static_cast<Index>(row_sizes[dim]);
+      const Index outer = dim + 1 < row_rank ? row / size : 0;
+      for (int i = 0; i < kCount; ++i)
+        offsets[i] += (row - outer * size) * static_cast<Index>(row_strides[dim][i]);
       row = outer;
     }
     return offsets;

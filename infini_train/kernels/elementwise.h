@@ -106,6 +106,16 @@ struct Chain {
   INFINI_HOST_DEVICE auto operator()(auto grad, auto x) const { return grad * F().Slope(x); }
 };
 
+// An activation's value and its slope, which is all that backward needs and shares most of its work.
+template <typename F>
+struct WithSlope : Unary {
+  static constexpr std::string_view kName = F::kName;
+  template <typename T>
+  INFINI_HOST_DEVICE std::array<T, 2> operator()(T x) const {
+    return {F()(x), static_cast<T>(F().Slope(x))};
+  }
+};
+
 struct Identity : Unary {
   static constexpr std::string_view kName = "copy";
   INFINI_HOST_DEVICE auto operator()(auto x) const { return x; }
@@ -172,11 +182,18 @@ struct SwiGlu {
   INFINI_HOST_DEVICE auto operator()(auto gate, auto up) const { return Silu()(gate) * up; }
 };
 
+struct SwiGluKeepingInputs : SwiGlu {
+  INFINI_HOST_DEVICE auto operator()(auto gate, auto up) const {
+    return std::array{SwiGlu()(gate, up), gate, up};
+  }
+};
+
+// The two gradients, and the value again.
 struct SwiGluBackward {
   static constexpr std::string_view kName = "swiglu_backward";
   static constexpr int kInputs = 3;
   INFINI_HOST_DEVICE auto operator()(auto grad, auto gate, auto up) const {
-    return std::array{grad * up * Silu().Slope(gate), grad * Silu()(gate)};
+    return std::array{grad * up * Silu().Slope(gate), grad * Silu()(gate), SwiGlu()(gate, up)};
   }
 };
 
@@ -193,6 +210,7 @@ struct Rotate {
 
 using UnaryFunctors = TypeList<Exp, Log, Sqrt, Sin, Cos, Tanh, Relu, Silu, Gelu, GeluTanh>;
 using OtherFunctors =
-    TypeList<Affine, DivideBy, IsNotNegative, Add, Mul, Div, MulAdd, SwiGlu, SwiGluBackward, Rotate>;
+    TypeList<Affine, DivideBy, IsNotNegative, Add, Mul, Div, MulAdd, SwiGlu, SwiGluKeepingInputs,
+             SwiGluBackward, WithSlope<GeluTanh>, WithSlope<Gelu>, WithSlope<Relu>, Rotate>;
 
 }  // namespace infini_train::kernels

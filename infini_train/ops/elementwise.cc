@@ -95,7 +95,7 @@ Tensor SwiGlu(const Tensor& gate_up) {
   Record("swiglu", {gate_up}, {out}, [x = Saved(gate_up)](Gradients& grads) {
     const Tensor grad = x->NewEmpty(x->shape());
     raw::MapInto(kernels::SwiGluBackward(),
-                 {Half(grad, 0), Half(grad, 1), grads.output(), Half(*x, 0), Half(*x, 1)});
+                 {Half(grad, 0), Half(grad, 1), Tensor(), grads.output(), Half(*x, 0), Half(*x, 1)});
     grads.Add(0, grad);
   });
   return out;

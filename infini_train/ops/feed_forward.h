@@ -1,9 +1,11 @@
 #pragma once
 
 #include "infini_train/core/tensor.h"
-#include "infini_train/kernels/activated_product.h"
 
 namespace infini_train {
+
+// kSwiGlu takes twice as many values as it gives: all the gates, then all that they multiply.
+enum class Activation { kGeluTanh, kGelu, kRelu, kSwiGlu };
 
 Tensor Activate(const Tensor& x, Activation activation);
 

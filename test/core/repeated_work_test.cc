@@ -49,6 +49,13 @@ TEST_P(RepeatedWorkTest, WorkThatTalksToTheHostIsCalledEveryTime) {
   EXPECT_EQ(next, 44);
 }
 
+TEST_P(RepeatedWorkTest, WorkThatRebindsATensorIsCalledEveryTime) {
+  Tensor x = Ones({}, DType::kFloat32, device());
+  RepeatedWork work(device(), [&] { x = x * 2; });
+  for (int i = 0; i < 6; ++i) work.Run();
+  EXPECT_EQ(x.Item(), 64);
+}
+
 TEST_P(RepeatedWorkTest, RecoversFromAnErrorWhileRecording) {
   const Tensor x = Zeros({}, DType::kFloat32, device());
   int calls = 0;

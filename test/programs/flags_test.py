@@ -39,6 +39,17 @@ class OutputTest(ProgramTestCase):
         self.attempt(self.training | dict(metrics_file="metrics.jsonl"))
         self.assertEqual(len(read_metrics(self.folder / "metrics.jsonl")), 20, "the file was not appended to")
 
+    def test_the_profile(self) -> None:
+        run = self.train(profile="trace.json")
+        self.assertEqual(run.losses, self.train().losses)
+        self.assertRegex(run.output, r"\nmatmul 64x\d+x\d+ .* TFLOP/s\n")
+        self.assertRegex(run.output, r"\n\*\.mlp backward +\d")
+        events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]
+        self.assertEqual(sum(event["name"] == "plan_step" for event in events), 3)
+        self.assertIn("0.attention.qkv", [event["name"] for event in events if event["tid"] == 0])
+        refusal = self.attempt(self.training | dict(profile="missing/trace.json"))
+        self.assertEqual((refusal.returncode, refusal.stdout), (1, ""))
+
     def test_validation(self) -> None:
         run = self.train(input_val_bin=self.tokens, val_loss_every=4)
         self.assertEqual(list(run.values("val_loss")), [4, 8, 10])

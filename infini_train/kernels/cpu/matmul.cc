@@ -1,7 +1,7 @@
-#include "infini_train/kernels/activated_product.h"
 #include "infini_train/kernels/cpu/gemm.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
+#include "infini_train/kernels/mapped_product.h"
 #include "infini_train/kernels/raw.h"
 
 namespace infini_train::kernels::cpu {
@@ -48,8 +48,7 @@ void Matmul(const MatmulArgs& args) {
 
 void RegisterMatmul() {
   matmul.Register(DeviceType::kCpu, Matmul);
-  activated_product.Register(DeviceType::kCpu, ActivatedProductInSteps);
-  activated_product_backward.Register(DeviceType::kCpu, ActivatedProductBackwardInSteps);
+  RegisterMappedProductsInSteps(DeviceType::kCpu);
 }
 
 }  // namespace infini_train::kernels::cpu

@@ -191,11 +191,11 @@ IndexFault* FaultSlotOf(Device device) { return CudaBackend::Instance().GpuAt(de
 }  // namespace kernels::cuda
 
 Backend* RegisterCudaBackend() {
-  kernels::cuda::RegisterActivatedProduct();
   kernels::cuda::RegisterAttention();
   kernels::cuda::RegisterCrossEntropy();
   kernels::cuda::RegisterElementwise();
   kernels::cuda::RegisterEmbedding();
+  kernels::cuda::RegisterMappedProduct();
   kernels::cuda::RegisterMatmul();
   kernels::cuda::RegisterNorm();
   kernels::cuda::RegisterSum();

@@ -1,4 +1,5 @@
 #include "infini_train/core/strided_loop.h"
+#include "infini_train/core/view.h"
 #include "infini_train/kernels/cuda/launch.cuh"
 #include "infini_train/kernels/cuda/pack.cuh"
 #include "infini_train/kernels/generators.h"
@@ -34,12 +35,26 @@ struct Walk {
     return allowed;
   }
 
+  // Whether every index and offset fits in 31 bits, which makes the kernel's arithmetic several times
+  // shorter.
+  bool IsSmall() const {
+    int64_t reach = loop.rows * loop.columns;
+    for (int i = 0; i < kCount; ++i) {
+      int64_t extent = loop.columns * loop.column_strides[i];
+      for (int dim = 0; dim < loop.row_rank; ++dim) extent += loop.row_sizes[dim] * loop.row_strides[dim][i];
+      reach = std::max(reach, extent);
+    }
+    return reach < (int64_t{1} << 31);
+  }
+
   // Where an element is in each operand.
-  __device__ auto OffsetsOf(int64_t element) const {
-    const int64_t row = loop.row_rank == 0 ? 0 : element / loop.columns;
+  template <typename Index>
+  __device__ auto OffsetsOf(Index element) const {
+    const Index row = loop.row_rank == 0 ? 0 : element / static_cast<Index>(loop.columns);
+    const Index column = element - row * static_cast<Index>(loop.columns);
     auto offsets = loop.RowOffsets(row);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) offsets[i] += (element - row * loop.columns) * loop.column_strides[i];
+    for (int i = 0; i < kCount; ++i) offsets[i] += column * static_cast<Index>(loop.column_strides[i]);
     return offsets;
   }
 };
@@ -49,12 +64,13 @@ __global__ void __launch_bounds__(kMapThreads)
     MapKernel(const __grid_constant__ Walk<kOutputs<F> + F::kInputs> walk, const F functor) {
   constexpr int kOut = kOutputs<F>;
   constexpr int kCount = kPacks<F, kWidth>;
-  const int64_t total = walk.loop.rows * walk.loop.columns;
+  using Index = std::conditional_t<kWidth == kVector, uint32_t, int64_t>;
+  const Index total = walk.loop.rows * walk.loop.columns;
   const auto element = [](int pack) {
-    return ((int64_t{blockIdx.x} * kCount + pack) * kMapThreads + threadIdx.x) * kWidth;
+    return ((Index{blockIdx.x} * kCount + pack) * kMapThreads + threadIdx.x) * kWidth;
   };
 
-  std::array<int64_t, kOut + F::kInputs> offsets[kCount];
+  std::array<Index, kOut + F::kInputs> offsets[kCount];
   Fetch<kWidth, T> fetched[kCount][F::kInputs];
 #pragma unroll
   for (int pack = 0; pack < kCount; ++pack) {
@@ -87,13 +103,23 @@ __global__ void __launch_bounds__(kMapThreads)
 template <typename T, typename F>
 void MapAs(const MapOperands<F>& tensors, const F& functor) {
   const Tensor& out = tensors[0];
+  // Halves of a huge call, such as a large model's update, can still take the fast kernel.
+  if (out.numel() > (1 << 30) && out.size(0) > 1) {
+    const int64_t middle = out.size(0) > 2 * kVector ? RoundUp(out.size(0) / 2, kVector) : 1;
+    for (const auto& [start, length] : {std::pair{int64_t{0}, middle}, {middle, out.size(0) - middle}}) {
+      MapOperands<F> part = tensors;
+      for (Tensor& x : part) x = x.defined() ? raw::Narrow(raw::Expand(x, out.shape()), 0, start, length) : x;
+      MapAs<T>(part, functor);
+    }
+    return;
+  }
   const Walk<kOutputs<F> + F::kInputs> walk{{out.shape(), tensors}, OperandsOf(tensors, kOutputs<F>)};
   const auto launch = [&]<int kWidth>() {
     const int64_t blocks = CeilDiv(out.numel(), kWidth * kPacks<F, kWidth> * kMapThreads);
     Launch(MapKernel<T, kWidth, F>, out.device(), {blocks, kMapThreads}, walk, functor);
   };
   if constexpr (std::is_same_v<T, float>) {
-    if (walk.AllowsVectors()) return launch.template operator()<kVector>();
+    if (walk.AllowsVectors() && walk.IsSmall()) return launch.template operator()<kVector>();
   }
   launch.template operator()<1>();
 }

@@ -125,7 +125,7 @@ __device__ void StartCopy(uint32_t to, const void* from, bool valid) {
 // Waits for the whole block's copies. It is also the barrier after which the stage read last may be refilled.
 __device__ inline void FinishCopies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
-  PublishToProducts();
+  PublishSharedWrites();
   __syncthreads();
 }
 

@@ -14,9 +14,6 @@ struct Barrier {
   __device__ void Init(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
-  __device__ void Arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-  }
   __device__ void ArriveExpecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -66,6 +63,25 @@ __device__ void StartPanelCopy(Panel to, const CUtensorMap& matrix, int row, int
         "l"(&matrix), "r"(column), "r"(row), "r"(barrier.address)
         : "memory");
   }
+}
+
+// Starts copying the rows that this warp has just written at `address` to (row, column), up to the edges.
+__device__ inline void StartRowsStore(const CUtensorMap& matrix, int row, int column, uint32_t address) {
+  PublishSharedWrites();
+  __syncwarp();
+  if (Lane() == 0)
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3]; "
+        "cp.async.bulk.commit_group;" ::"l"(&matrix),
+        "r"(column), "r"(row), "r"(address)
+        : "memory");
+}
+
+// Waits until all but the warp's last `kLater` stores have read their rows.
+template <int kLater>
+__device__ void AwaitStores() {
+  if (Lane() == 0) asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kLater) : "memory");
+  __syncwarp();
 }
 
 // Starts c = a b, or c += a b, in bfloat16, for four consecutive panels b that each give 64 columns of c.

@@ -27,11 +27,11 @@ struct IndexFault {
 IndexFault* FaultSlotOf(Device device);
 
 // One function for each file of kernels, called by RegisterCudaBackend.
-void RegisterActivatedProduct();
 void RegisterAttention();
 void RegisterCrossEntropy();
 void RegisterElementwise();
 void RegisterEmbedding();
+void RegisterMappedProduct();
 void RegisterMatmul();
 void RegisterNorm();
 void RegisterSum();

@@ -160,8 +160,8 @@ __device__ void Finish(Accumulator& c) {
   Pin(c);
 }
 
-// Lets products see this thread's writes to shared memory, once a barrier has followed.
-__device__ inline void PublishToProducts() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Lets products and the copy engine see this thread's writes to shared memory, once a barrier has followed.
+__device__ inline void PublishSharedWrites() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 #else
 
@@ -212,7 +212,7 @@ __device__ void StartMix(Accumulator& c, const Fragments& a, Panel b) {
 template <int kLater = 0>
 __device__ void Finish(Accumulator& /*c*/) {}
 
-__device__ inline void PublishToProducts() {}
+__device__ inline void PublishSharedWrites() {}
 
 #endif
 
