@@ -73,8 +73,9 @@ Mlp::Mlp(const TransformerConfig& config) : activation_(config.activation) {
 
 Tensor Mlp::Forward(const Tensor& x, const Pass& pass) const {
   const bool selective = pass.recomputation == Recomputation::kSelective;
-  if (!selective && IsPlain(*up_) && IsPlain(*down_)) {
-    return FeedForward(x, {up_->weight(), up_->bias()}, activation_, {down_->weight(), down_->bias()});
+  const nn::Linear &up = *up_, &down = *down_;
+  if (!selective && IsPlain(up) && IsPlain(down)) {
+    return FeedForward(x, {up.weight(), up.bias()}, activation_, {down.weight(), down.bias()});
   }
   std::optional<autograd::Rebuildable> rebuilt_hidden, rebuilt_active;
   const Tensor hidden = up_(x);

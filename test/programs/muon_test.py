@@ -63,7 +63,7 @@ class MuonTest(ModelTestCase):
             whole = self.run_program(run)
             parts = self.run_program(run | dict(num_iteration=4, save=saved))
             parts += self.run_program(run | dict(load=saved))
-            self.assertEqual(largest_difference(parts, whole, "loss"), 0)
+            self.assertEqual(largest_difference(parts, whole, "loss"), 0, device)
 
 
 if __name__ == "__main__":

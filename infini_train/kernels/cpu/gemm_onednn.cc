@@ -53,7 +53,12 @@ bool TryNativeMatmul(const MatmulArgs& args) {
   const dnnl::matmul::primitive_desc plan({a_layout, b_layout, bias_layout, c_layout}, attributes, engine,
                                           true);
 #endif
-  if (!plan || std::string_view(plan.impl_info_str()).starts_with("ref")) return false;
+  if (!plan) return false;
+  const std::string_view kernel = plan.impl_info_str();
+  // oneDNN 2's AMX kernels can crash or give wrong sums when the depth ends in part of a tile.
+  const bool is_faulty =
+      DNNL_VERSION_MAJOR < 3 && kernel.find("amx") != std::string_view::npos && args.a.size(2) % 32 != 0;
+  if (kernel.starts_with("ref") || is_faulty) return false;
 
   const auto memory = [](const dnnl::memory::desc& layout, const void* data) {
     return dnnl::memory(layout, engine, const_cast<void*>(data));

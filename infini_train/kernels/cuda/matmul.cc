@@ -96,7 +96,9 @@ class Plan {
 
   void Run(cublasLtHandle_t handle, const MatmulArgs& args) {
     const bool can_repeat = !args.out.accumulate && args.out.tensor.is_contiguous();
-    if (candidates_.size() > 1 && can_repeat && RepeatedWork::IsTuning()) Tune(handle, args);
+    // In a small result, rounding could hide a different order of additions by luck.
+    const bool shows_order = args.out.tensor.numel() >= (1 << 17);
+    if (candidates_.size() > 1 && can_repeat && shows_order && RepeatedWork::IsTuning()) Tune(handle, args);
     RunWith(candidates_[0], handle, args);
   }
 
