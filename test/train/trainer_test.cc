@@ -64,6 +64,29 @@ TEST_P(TrainerTest, GraphAndEagerRunsGiveTheSameBitsWithMuon) {
   ExpectSameBitsFromGraphAndEager(device(), "muon");
 }
 
+TEST_P(TrainerTest, AGpuReplaysStepsWithoutCallingTheModel) {
+  struct CountingModel : models::Transformer {
+    using Transformer::Transformer;
+    Tensor Loss(const models::Tokens& tokens, const Tensor& targets, Reduction reduction) const override {
+      ++calls;
+      return Transformer::Loss(tokens, targets, reduction);
+    }
+    mutable int calls = 0;
+  };
+  // Large enough for tuning, flash attention and Hopper's fused product.
+  const models::TransformerConfig gpt2{
+      .vocab_size = 37, .max_length = 11, .layers = 1, .width = 64, .heads = 2, .mlp_width = 4096};
+  for (const models::TransformerConfig& config : {gpt2, models::WithLlamaLayers(gpt2, {})}) {
+    CountingModel model(config);
+    model.Initialize(device());
+    optim::AdamW optimizer(model.Parameters());
+    train::Trainer trainer(model, optimizer, data::Loader(std::make_shared<CountingDataset>(), {}),
+                           {.batch_size = 48, .dtype = DType::kBFloat16});
+    for (int step = 0; step < 6; ++step) trainer.Step();
+    EXPECT_LE(model.calls, device() == Device::Cpu() ? 6 : 3);
+  }
+}
+
 TEST_P(TrainerTest, ProfileAccountsForEachModulesProducts) {
   TrainingRun run(device(), {});
   Profiler profiler;

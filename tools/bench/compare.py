@@ -25,7 +25,7 @@ class Workload:
     sequence_length: int
     device: str = "cuda"
     dtype: str = "bfloat16"
-    compile: str = "whole"  # PyTorch's fastest setting for it.
+    compile: str = "whole"  # See torch_train.py.
     lora: bool = False
 
     @property
@@ -38,6 +38,12 @@ WORKLOADS = {
     "W2": Workload("llama3.2-1b", 8, 2048),
     "W3": Workload("gpt2", 4, 64, compile="graphs"),
     "W4": Workload("llama3.2-1b", 4, 2048, lora=True),
+    "medium": Workload("gpt2-medium", 16, 1024, compile="blocks"),
+    "xl": Workload("gpt2-xl", 8, 1024, compile="blocks"),
+    "3b": Workload("llama3.2-3b", 2, 2048, compile="blocks"),
+    "short": Workload("gpt2", 64, 512, compile="blocks"),
+    "odd": Workload("gpt2", 32, 1001, compile="blocks"),
+    "long": Workload("llama3.2-1b", 2, 8192, compile="blocks"),
     "C1": Workload("gpt2", 4, 256, "cpu", "float32", "off"),
     "C2": Workload("gpt2", 4, 256, "cpu", "bfloat16", "off"),
 }
@@ -63,7 +69,7 @@ def time_ours(work: Workload, build: Path, tokens: str, scratch: Path) -> Result
     flags |= {"input_bin": tokens, "num_iteration": warmup + work.steps, "metrics_file": metrics}
     if work.lora:
         flags |= {"lora_rank": 16, "lora_alpha": 32, "lora_target_modules": "all-linear"}
-    run([str(build / ("gpt2" if work.model == "gpt2" else "llama3"))], flags)
+    run([str(build / ("gpt2" if "gpt2" in work.model else "llama3"))], flags)
     steps = [json.loads(line) for line in metrics.read_text().splitlines()][warmup:]
     return Result(
         statistics.median(step["tokens_per_s"] for step in steps), steps[-1]["peak_memory_mb"] / 1024

@@ -55,9 +55,9 @@ bool TryNativeMatmul(const MatmulArgs& args) {
 #endif
   if (!plan) return false;
   const std::string_view kernel = plan.impl_info_str();
-  // oneDNN 2's AMX kernels can crash or give wrong sums when the depth ends in part of a tile.
-  const bool is_faulty =
-      DNNL_VERSION_MAJOR < 3 && kernel.find("amx") != std::string_view::npos && args.a.size(2) % 32 != 0;
+  // oneDNN 2's AMX kernels can crash or give wrong sums when a size ends in part of a tile.
+  const bool is_ragged = (c.size(1) | c.size(2) | args.a.size(2)) % 32 != 0;
+  const bool is_faulty = DNNL_VERSION_MAJOR < 3 && is_ragged && kernel.find("amx") != std::string_view::npos;
   if (kernel.starts_with("ref") || is_faulty) return false;
 
   const auto memory = [](const dnnl::memory::desc& layout, const void* data) {

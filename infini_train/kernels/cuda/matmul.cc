@@ -35,7 +35,7 @@ struct Layout {
     DispatchDType(TypeList<float, BFloat16, Float16>{}, x.dtype(), "matmul", [&]<typename T>() {
       type = std::is_same_v<T, float> ? CUDA_R_32F : std::is_same_v<T, BFloat16> ? CUDA_R_16BF : CUDA_R_16F;
     });
-    const uintptr_t bits = reinterpret_cast<uintptr_t>(x.data()) | batch_stride * SizeOf(x.dtype()) | 256;
+    const int64_t bits = (x.offset() | batch_stride) * SizeOf(x.dtype()) | 256;  // Storage is aligned to 256.
     alignment = bits & -bits;
   }
 
