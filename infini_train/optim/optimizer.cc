@@ -14,6 +14,7 @@ namespace {
 using kernels::StepState;
 
 constexpr int64_t kStepFields = sizeof(StepState) / sizeof(float);
+constexpr double kLargestSetting = 1e38;  // Kernels hold them as floats.
 constexpr float kFirstLossScale = 65536;
 
 OptimizerOptions Checked(const OptimizerOptions& options) {
@@ -21,13 +22,13 @@ OptimizerOptions Checked(const OptimizerOptions& options) {
     INFINI_CHECK(value >= 0 && value < limit, "{} must be at least 0 and less than {}, not {}", name, limit,
                  value);
   };
-  check("the learning rate", options.learning_rate, INFINITY);
+  check("the learning rate", options.learning_rate, kLargestSetting);
   check("beta1", options.beta1, 1);
   check("beta2", options.beta2, 1);
   check("momentum", options.momentum, 1);
   check("Muon's momentum", options.muon_momentum, 1);
-  check("the weight decay", options.weight_decay, INFINITY);
-  check("the gradient clip", options.max_grad_norm, INFINITY);
+  check("the weight decay", options.weight_decay, kLargestSetting);
+  check("the gradient clip", options.max_grad_norm, kLargestSetting);
   INFINI_CHECK(static_cast<float>(options.epsilon) > 0, "epsilon must be positive, not {}", options.epsilon);
   return options;
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <regex>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -22,8 +22,13 @@ std::string ScopeLabel(const KernelRecord& record) {
 }
 
 std::string ModuleLabel(const KernelRecord& record) {
-  static const std::regex number(R"(\b\d+\b)");
-  return std::regex_replace(ScopeLabel(record), number, "*");
+  std::string label;
+  for (const char c : ScopeLabel(record)) {
+    const bool in_index =
+        c >= '0' && c <= '9' && (label.empty() || label.back() == '.' || label.back() == '*');
+    if (!in_index || !label.ends_with('*')) label += in_index ? '*' : c;
+  }
+  return label;
 }
 
 std::string ProfileTable(std::string_view title, const std::vector<KernelRecord>& records, int64_t steps,
