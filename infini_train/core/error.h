@@ -5,6 +5,9 @@
 #include <utility>
 
 #include <fmt/core.h>
+#if FMT_VERSION >= 110000
+#include <fmt/format.h>  // fmt::format moved here.
+#endif
 
 namespace infini_train {
 
