@@ -6,12 +6,18 @@
 #include "infini_train/core/dtype.h"
 
 namespace infini_train {
+
+class Float8Scaling;
+
 namespace autograd {
 
 // Per-thread settings that ops consult. Change them through the guards below.
 struct Mode {
   bool record = true;
   std::optional<DType> autocast;
+  Float8Scaling* float8 = nullptr;
+
+  Mode WithoutRecording() const { return {false, autocast, float8}; }
 };
 
 inline thread_local Mode current_mode;
@@ -38,14 +44,18 @@ inline DType ComputeDType(DType dtype) {
 // Within its scope, ops record nothing.
 class NoGrad : autograd::ModeGuard {
  public:
-  NoGrad() : ModeGuard({.record = false, .autocast = autograd::current_mode.autocast}) {}
+  NoGrad() : ModeGuard(autograd::current_mode.WithoutRecording()) {}
 };
 
 // Within its scope, products, attention and the outputs of norms use `dtype`: bfloat16, float16 or
-// float32. Losses, statistics and the parameters' gradients stay in float32.
+// float32. Losses, statistics and the parameters' gradients stay in float32. With `float8`, which must
+// outlive the backward pass, the linear layers that it knows multiply in 8 bits.
 class Autocast : autograd::ModeGuard {
  public:
-  explicit Autocast(DType dtype) : ModeGuard({.record = autograd::current_mode.record, .autocast = dtype}) {
+  explicit Autocast(DType dtype, Float8Scaling* float8 = nullptr)
+      : ModeGuard({autograd::current_mode.record, dtype, float8}) {
+    INFINI_CHECK(float8 == nullptr || dtype == DType::kBFloat16,
+                 "[autocast] float8 goes with bfloat16, not {}", dtype);
     INFINI_CHECK(Widen(dtype) == DType::kFloat32, "[autocast] takes bfloat16, float16 or float32, not {}",
                  dtype);
   }

@@ -14,17 +14,18 @@ thread_local const Rebuildable* innermost_rebuildable = nullptr;
 // Shared by all who saved the value, so that it is made once, and freed with the last of them.
 class Recipe {
  public:
-  explicit Recipe(std::function<Tensor()> make) : make_(std::move(make)), autocast_(current_mode.autocast) {}
+  explicit Recipe(std::function<Tensor()> make)
+      : make_(std::move(make)), mode_(current_mode.WithoutRecording()) {}
 
   const Tensor& value() {
-    const ModeGuard mode({.record = false, .autocast = autocast_});
+    const ModeGuard mode(mode_);
     if (make_) value_ = std::exchange(make_, nullptr)();
     return value_;
   }
 
  private:
   std::function<Tensor()> make_;
-  std::optional<DType> autocast_;
+  Mode mode_;
   Tensor value_;
 };
 

@@ -31,6 +31,7 @@ std::string ToString(Device device);
 struct DeviceInfo {
   std::string name;
   bool fast_bfloat16 = false;
+  bool fast_float8 = false;
   // Peak rates of dense products in FLOP/s, or 0 if unknown.
   double float32_flops = 0;
   double half_flops = 0;

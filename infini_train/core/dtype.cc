@@ -6,8 +6,9 @@
 namespace infini_train {
 namespace {
 
-constexpr std::array<std::string_view, 8> kDTypeNames = {"bool",    "uint8",    "int32",   "int64",
-                                                         "float16", "bfloat16", "float32", "float64"};
+constexpr std::array<std::string_view, 11> kDTypeNames = {"bool",        "uint8",   "int8",   "float8_e4m3",
+                                                          "float8_e5m2", "int32",   "int64",  "float16",
+                                                          "bfloat16",    "float32", "float64"};
 
 }  // namespace
 

@@ -10,17 +10,30 @@
 
 namespace infini_train {
 
-// In order of promotion.
-enum class DType : uint8_t { kBool, kUInt8, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64 };
+// In order of promotion. The float8 types are codes that only products read: see kernels/float8.h.
+enum class DType : uint8_t {
+  kBool,
+  kUInt8,
+  kInt8,
+  kFloat8E4M3,
+  kFloat8E5M2,
+  kInt32,
+  kInt64,
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64
+};
 
 std::string_view ToString(DType dtype);
 DType ParseDType(std::string_view name);
 
 constexpr bool IsFloating(DType dtype) { return dtype >= DType::kFloat16; }
 constexpr bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+constexpr bool IsFloat8(DType dtype) { return dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2; }
 
 constexpr int64_t SizeOf(DType dtype) {
-  if (dtype <= DType::kUInt8) return 1;
+  if (dtype < DType::kInt32) return 1;
   if (IsHalf(dtype)) return 2;
   return dtype == DType::kInt32 || dtype == DType::kFloat32 ? 4 : 8;
 }
@@ -28,6 +41,7 @@ constexpr int64_t SizeOf(DType dtype) {
 // The dtype of a result computed from the two.
 constexpr DType Promote(DType a, DType b) {
   if (a != b && IsHalf(a) && IsHalf(b)) return DType::kFloat32;
+  if (a != b && a != DType::kBool && b != DType::kBool && SizeOf(a) + SizeOf(b) == 2) return DType::kInt32;
   return a > b ? a : b;
 }
 
@@ -40,6 +54,7 @@ constexpr DType DTypeOf() = delete;
 // clang-format off
 template <> constexpr DType DTypeOf<bool>() { return DType::kBool; }
 template <> constexpr DType DTypeOf<uint8_t>() { return DType::kUInt8; }
+template <> constexpr DType DTypeOf<int8_t>() { return DType::kInt8; }
 template <> constexpr DType DTypeOf<int32_t>() { return DType::kInt32; }
 template <> constexpr DType DTypeOf<int64_t>() { return DType::kInt64; }
 template <> constexpr DType DTypeOf<Float16>() { return DType::kFloat16; }
@@ -63,7 +78,7 @@ INFINI_HOST_DEVICE To Convert(From value) {
 template <typename... Types>
 struct TypeList {};
 
-using AllTypes = TypeList<bool, uint8_t, int32_t, int64_t, Float16, BFloat16, float, double>;
+using AllTypes = TypeList<bool, uint8_t, int8_t, int32_t, int64_t, Float16, BFloat16, float, double>;
 
 // Calls `body.operator()<T>()` for each T of a list.
 template <typename... Types, typename Body>

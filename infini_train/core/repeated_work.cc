@@ -51,6 +51,7 @@ void RepeatedWork::Call() {
 
 void RepeatedWork::Record() {
   uses_.clear();
+  copies_.clear();
   recording_ = true;
   try {
     graph_ = BackendOf(device_).Record(Stream::Current(device_), [&] { Call(); });
@@ -82,7 +83,11 @@ bool RepeatedWork::IsReplayable() const {
   const auto has_its_mirror = [](const Kept& kept) {
     return !kept.mirror || (HasFreshMirror(*kept.storage) && kept.storage->mirror().storage == kept.mirror);
   };
-  return std::all_of(kept_.begin(), kept_.end(), has_its_mirror) &&
+  const auto is_current = [](const Copy& copy) {
+    const std::shared_ptr<Storage> original = copy.original.lock();
+    return original && original->version() == copy.version;
+  };
+  return std::ranges::all_of(kept_, has_its_mirror) && std::ranges::all_of(copies_, is_current) &&
          CachingAllocator::Of(device_).AreFree(temporaries_);
 }
 
@@ -103,6 +108,12 @@ void RepeatedWork::NoteUse(const std::shared_ptr<Storage>& storage, bool writes)
   if (storage->device() != running_->device_) NoteHostExchange();
   if (!IsRecording()) return;
   running_->uses_.push_back({storage, {storage->data(), storage->data() + storage->bytes()}, writes});
+}
+
+void RepeatedWork::NoteCopy(const std::shared_ptr<Storage>& original, const std::shared_ptr<Storage>& copy) {
+  const auto writes_copy = [&](const Use& use) { return use.written && use.storage.lock() == copy; };
+  if (IsRecording() && std::none_of(running_->uses_.rbegin(), running_->uses_.rend(), writes_copy))
+    running_->copies_.push_back({original, original->version()});
 }
 
 void RepeatedWork::NoteHostExchange() {

@@ -36,6 +36,8 @@ class RepeatedWork {
   static bool IsTuning() { return running_ != nullptr && running_->runs_ == 0; }
   static bool IsRecording() { return running_ != nullptr && running_->recording_; }
   static void NoteUse(const std::shared_ptr<Storage>& storage, bool writes);
+  // `copy` was worked out from `original` as that is now, and is being used in its place.
+  static void NoteCopy(const std::shared_ptr<Storage>& original, const std::shared_ptr<Storage>& copy);
   static void NoteHostExchange();
 
  private:
@@ -49,6 +51,11 @@ class RepeatedWork {
     std::shared_ptr<Storage> storage;
     std::shared_ptr<Storage> mirror;  // If the graph relies on it being up to date.
     bool written;
+  };
+  // A copy that the graph reads and does not make, so that it holds only while the original is unchanged.
+  struct Copy {
+    std::weak_ptr<Storage> original;
+    uint64_t version;
   };
 
   void Call();
@@ -69,6 +76,7 @@ class RepeatedWork {
   std::unique_ptr<Backend::Graph> graph_;
   uint64_t invalidations_before_ = 0;
   std::vector<Kept> kept_;
+  std::vector<Copy> copies_;
   std::vector<CachingAllocator::Extent> temporaries_;
 };
 

@@ -25,6 +25,13 @@ class Storage {
         device_(device),
         allocator_(device == Device::Meta() ? nullptr : &CachingAllocator::Of(device)),
         block_(allocator_ != nullptr ? allocator_->Allocate(bytes) : nullptr) {}
+  // Borrows memory, and keeps `owner` until no tensor uses it.
+  Storage(void* data, int64_t bytes, Device device, const std::shared_ptr<void>& owner)
+      : bytes_(bytes),
+        device_(device),
+        allocator_(nullptr),
+        block_(nullptr),
+        borrowed_(owner, static_cast<std::byte*>(data)) {}
   ~Storage() {
     if (block_ != nullptr) allocator_->Free(block_);
   }
@@ -47,6 +54,7 @@ class Storage {
 
  private:
   std::byte* address() const {
+    if (borrowed_) return borrowed_.get();
     INFINI_CHECK(block_ != nullptr, "this tensor has only a shape; call Initialize on its module first");
     return block_->data;
   }
@@ -55,6 +63,7 @@ class Storage {
   const Device device_;
   CachingAllocator* const allocator_;
   CachingAllocator::Block* const block_;
+  const std::shared_ptr<std::byte> borrowed_;
   std::atomic<uint64_t> version_ = 0;
   Mirror mirror_;
 };

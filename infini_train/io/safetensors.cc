@@ -13,9 +13,16 @@
 namespace infini_train::io {
 namespace {
 
-// In the order of DType.
-constexpr std::array<std::string_view, 8> kStoredDTypes = {"BOOL", "U8",   "I32", "I64",
-                                                           "F16",  "BF16", "F32", "F64"};
+using StoredDType = std::pair<std::string_view, DType>;
+constexpr std::array<StoredDType, 9> kStoredDTypes = {{{"BOOL", DType::kBool},
+                                                       {"U8", DType::kUInt8},
+                                                       {"I8", DType::kInt8},
+                                                       {"I32", DType::kInt32},
+                                                       {"I64", DType::kInt64},
+                                                       {"F16", DType::kFloat16},
+                                                       {"BF16", DType::kBFloat16},
+                                                       {"F32", DType::kFloat32},
+                                                       {"F64", DType::kFloat64}}};
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
@@ -37,11 +44,11 @@ SafetensorsFile::Entry ParseEntry(const nlohmann::json& fields, const std::strin
   const auto dtype_name = fields.at("dtype").get<std::string>();
   const auto sizes = fields.at("shape").get<std::vector<int64_t>>();
   const auto [begin, end] = fields.at("data_offsets").get<std::array<int64_t, 2>>();
-  const auto* const known = std::ranges::find(kStoredDTypes, dtype_name);
+  const auto* const known = std::ranges::find(kStoredDTypes, dtype_name, &StoredDType::first);
   INFINI_CHECK(known != kStoredDTypes.end(), "{} has the unsupported dtype {}", where, dtype_name);
   INFINI_CHECK(std::ssize(sizes) <= kMaxRank, "{} has more than {} dimensions", where, kMaxRank);
 
-  const auto dtype = static_cast<DType>(known - kStoredDTypes.begin());
+  const auto dtype = known->second;
   const Shape shape(sizes);
   int64_t bytes = SizeOf(dtype);
   for (const int64_t size : sizes) {
@@ -129,7 +136,9 @@ void WriteLazySafetensors(const std::filesystem::path& path, const std::map<std:
   int64_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
     const int64_t end = offset + tensor.shape.numel() * SizeOf(tensor.dtype);
-    header[name] = {{"dtype", kStoredDTypes.at(static_cast<size_t>(tensor.dtype))},
+    const auto* const stored = std::ranges::find(kStoredDTypes, tensor.dtype, &StoredDType::second);
+    INFINI_CHECK(stored != kStoredDTypes.end(), "'{}' cannot be stored as {}", name, tensor.dtype);
+    header[name] = {{"dtype", stored->first},
                     {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())},
                     {"data_offsets", {std::exchange(offset, end), end}}};
   }

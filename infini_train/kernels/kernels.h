@@ -31,7 +31,7 @@ struct SumArgs {
 inline constinit Kernel<void(const SumArgs&)> sum{"sum", SumWork};
 
 // Matrices have unit stride along rows or columns, and `out` along its last dimension. A batch stride may be
-// 0.
+// 0. A single pair may be float8, for a result in bfloat16 or float32.
 struct MatmulArgs {
   Destination out;  // (batch, m, n), in the dtype of a and b or wide
   Tensor a;         // (batch, m, k)
@@ -46,6 +46,14 @@ inline constinit Kernel<void(const Tensor& out, const Tensor& table, const Tenso
 // Adds each row of `grad` to the row of `table_grad` that its id names.
 inline constinit Kernel<void(const Tensor& table_grad, const Tensor& grad, const Tensor& ids)>
     embedding_backward{"embedding_backward", EmbeddingBackwardWork};
+
+// A norm's weight, raised from zero for a bfloat16 result, whose range allows that. The result of a norm
+// without bias can then be divided by it, so backward needs no copy of the normalised values.
+template <typename T>
+INFINI_HOST_DEVICE T InvertibleGain(T weight, DType result) {
+  constexpr T kLeast = 0x1p-60;
+  return result == DType::kBFloat16 && weight > -kLeast && weight < kLeast ? kLeast : weight;
+}
 
 // Normalises the rows of x + branch. Matrices are (rows, width), each of any floating dtype.
 struct NormArgs {
@@ -73,6 +81,7 @@ struct NormBackwardArgs {
   Tensor inverse_std;
   Tensor weight;
   bool center;
+  bool weighted = false;  // Whether `normalized` has been multiplied by InvertibleGain.
 };
 inline constinit Kernel<void(const NormBackwardArgs&)> norm_backward{"norm_backward", NormBackwardWork};
 
@@ -101,6 +110,12 @@ struct CrossEntropyArgs {
   Tensor targets;  // (rows) int64
   int64_t classes;
   double grad_scale;
+  // For logits that are only the classes from `first_class` on, in two calls. Without grad_scale, this
+  // (rows; wide) gets the log-sum-exp of the classes here, and `losses` minus the target's logit if it is
+  // here; both are 0 for a negative target. With grad_scale, it is that of all classes, and is only read.
+  Tensor log_sum_exp;
+  int64_t first_class = 0;
+  Tensor float8_grad;  // If defined, the gradient goes here as plain E5M2 values, and the logits stay.
 };
 inline constinit Kernel<void(const CrossEntropyArgs&)> cross_entropy{"cross_entropy", CrossEntropyWork};
 

@@ -156,7 +156,22 @@ struct MuonRule {
   }
 };
 
+// A float8 tensor's peak, and what has been seen of it, after a step: see kernels/float8.h. Peaks fall
+// slowly, so that a quiet batch leaves room for the next.
+struct TrackPeak {
+  static constexpr std::string_view kName = "track_peak";
+  static constexpr int kInputs = 2;
+  bool only_if_unknown = false;
+
+  template <typename T>
+  INFINI_HOST_DEVICE std::array<T, 2> operator()(T peak, T seen) const {
+    const T decayed = peak * static_cast<T>(0.9);
+    if (only_if_unknown && peak > 0) return {peak, seen};
+    return {seen > 0 && seen < INFINITY ? (seen > decayed ? seen : decayed) : peak, 0};
+  }
+};
+
 using UpdateFunctors =
-    TypeList<PlanStep, SgdRule, AdamRule, MuonMomentum, ScaleToNorm, WeightedSum, MuonRule>;
+    TypeList<PlanStep, SgdRule, AdamRule, MuonMomentum, ScaleToNorm, WeightedSum, MuonRule, TrackPeak>;
 
 }  // namespace infini_train::kernels

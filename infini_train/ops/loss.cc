@@ -25,6 +25,7 @@ kernels::CrossEntropyArgs PlanLoss(const Tensor& x, int64_t columns, const Tenso
                "[cross_entropy] targets of shape {} do not match an input of shape {}", targets.shape(),
                x.shape());
   INFINI_CHECK(IsFloating(x.dtype()), "[cross_entropy] needs a floating input, not {}", x.dtype());
+  INFINI_CHECK(options.reduction != Reduction::kNone, "[cross_entropy] takes a mean or a sum");
   const int64_t classes = options.classes.value_or(columns);
   INFINI_CHECK(classes > 0 && classes <= columns, "[cross_entropy] {} logits cannot hold {} classes", columns,
                classes);
@@ -32,6 +33,25 @@ kernels::CrossEntropyArgs PlanLoss(const Tensor& x, int64_t columns, const Tenso
           .targets = raw::Reshape(AsIndices("cross_entropy", targets), {targets.numel()}),
           .classes = classes,
           .grad_scale = recording ? kGradScale : 0};
+}
+
+// The kernel, on all the classes or on a shard of them.
+void ScoreRows(kernels::CrossEntropyArgs args, const std::optional<ClassShard>& shard) {
+  const Device device = args.logits.device();
+  if (!shard) return kernels::cross_entropy(device, args);
+  const Tensor own = args.losses.NewEmpty({2, args.losses.size(0)});
+  kernels::cross_entropy(device, {raw::Select(own, 0, 0), args.logits, args.targets, args.classes, 0,
+                                  raw::Select(own, 0, 1), shard->first_class});
+  const Tensor all = shard->gather(own);
+  const Tensor parts = raw::Contiguous(raw::Transpose(raw::Select(all, 1, 1)));
+
+  // The log-sum-exp of the shards' is that of all classes.
+  args.log_sum_exp = args.losses.NewEmpty(args.losses.shape());
+  args.first_class = shard->first_class;
+  kernels::cross_entropy(device, {args.losses, parts, args.targets, parts.size(1), 0, args.log_sum_exp});
+  if (args.grad_scale != 0) kernels::cross_entropy(device, args);
+  raw::SumInto({args.losses}, raw::Select(all, 1, 0));
+  raw::Write({args.losses, true}, args.log_sum_exp);
 }
 
 void AddRescaled(Gradients& grads, int input, const Tensor& scaled_grad) {
@@ -54,12 +74,12 @@ int64_t DefaultChunkRows(int64_t rows, int64_t columns) {
 
 }  // namespace
 
-Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, CrossEntropyOptions options) {
+Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, const CrossEntropyOptions& options) {
   const bool recording = autograd::IsRecording({logits});
   kernels::CrossEntropyArgs args = PlanLoss(logits, logits.size(-1), targets, options, recording);
   args.logits =
       raw::Rows(recording ? raw::Clone(logits, logits.dtype(), logits.device()) : raw::Contiguous(logits));
-  if (targets.numel() > 0) kernels::cross_entropy(logits.device(), args);
+  if (targets.numel() > 0) ScoreRows(args, options.shard);
 
   const Tensor sum = Sum(args.losses);
   autograd::Record("cross_entropy", {logits}, {sum},
@@ -68,7 +88,7 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, CrossEntropyOpt
 }
 
 Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
-                          CrossEntropyOptions options, std::optional<int64_t> chunk_rows) {
+                          const CrossEntropyOptions& options, std::optional<int64_t> chunk_rows) {
   const DType dtype = CheckLinear("linear_cross_entropy", x, weight);
   const int64_t count = targets.numel();
   const int64_t columns = weight.size(0);
@@ -89,8 +109,7 @@ Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& t
     const auto part = [&](const Tensor& whole) { return raw::Narrow(whole, 0, start, length); };
     const Tensor scores = raw::Narrow(logits, 0, 0, length);
     raw::MatmulInto({scores}, part(rows), raw::Transpose(matrix));
-    kernels::cross_entropy(x.device(),
-                           {part(args.losses), scores, part(args.targets), args.classes, args.grad_scale});
+    ScoreRows({part(args.losses), scores, part(args.targets), args.classes, args.grad_scale}, options.shard);
     if (x_grad.defined()) raw::MatmulInto({part(x_grad)}, scores, matrix);
     if (weight_grad.defined()) raw::MatmulInto({weight_grad, start > 0}, raw::Transpose(scores), part(rows));
   }

@@ -22,6 +22,8 @@ struct LossOperands {
   int classes;
   float grad_scale;
   IndexFault* fault;
+  float* log_sum_exp;
+  int64_t first_class;
 };
 
 // The dtype is a template argument because this kernel, unlike most, is short of instructions.
@@ -32,8 +34,14 @@ __global__ void __launch_bounds__(kLossThreads) CrossEntropyKernel(const LossOpe
   const int64_t target = p.targets[blockIdx.x];
   const int step = blockDim.x * kWidth;
 
-  if (target < 0 || target >= p.classes) {
+  const bool is_shard = p.log_sum_exp != nullptr;
+  const bool knows_sum = is_shard && p.grad_scale != 0;
+  const int64_t place = target - p.first_class;
+  const int target_column = place >= 0 && place < p.classes ? static_cast<int>(place) : -1;
+
+  if (target < 0 || (target_column < 0 && !is_shard)) {
     if (threadIdx.x == 0) {
+      if (is_shard) p.log_sum_exp[blockIdx.x] = 0;
       p.losses[blockIdx.x] = target < 0 ? 0 : NAN;
       if (target >= 0) *p.fault = {target, p.classes};
     }
@@ -60,10 +68,11 @@ __global__ void __launch_bounds__(kLossThreads) CrossEntropyKernel(const LossOpe
     }
   };
 
-  const float target_logit = Convert<float>(static_cast<const T*>(row.data)[target]);
+  const float target_logit =
+      target_column >= 0 ? Convert<float>(static_cast<const T*>(row.data)[target_column]) : 0;
   float max = -FLT_MAX;
   float sum = 0;
-  for (int first = threadIdx.x * kWidth; first < p.classes; first += kLossPacks * step) {
+  for (int first = threadIdx.x * kWidth; first < p.classes && !knows_sum; first += kLossPacks * step) {
     Pack<kWidth> x[kLossPacks];
     load(first, x);
     const float earlier_max = max;
@@ -73,9 +82,12 @@ __global__ void __launch_bounds__(kLossThreads) CrossEntropyKernel(const LossOpe
 #pragma unroll
     for (int i = 0; i < kLossPacks * kWidth; ++i) sum += math::Exp(x[i / kWidth][i % kWidth] - max);
   }
-  const float row_max = BlockReduce(max, Max());
-  sum = BlockReduce(sum * math::Exp(max - row_max), Plus());
-  if (threadIdx.x == 0) p.losses[blockIdx.x] = logf(sum) + (row_max - target_logit);
+  const float row_max = knows_sum ? p.log_sum_exp[blockIdx.x] : BlockReduce(max, Max());
+  sum = knows_sum ? 1 : BlockReduce(sum * math::Exp(max - row_max), Plus());
+  if (threadIdx.x == 0 && !knows_sum) {
+    p.losses[blockIdx.x] = is_shard ? -target_logit : logf(sum) + (row_max - target_logit);
+    if (is_shard) p.log_sum_exp[blockIdx.x] = logf(sum) + row_max;
+  }
   if (p.grad_scale == 0) return;
   __syncwarp();  // Every thread has read the target's logit, in a block of one warp too.
 
@@ -88,8 +100,8 @@ __global__ void __launch_bounds__(kLossThreads) CrossEntropyKernel(const LossOpe
       const int column = first + i * step;
 #pragma unroll
       for (int lane = 0; lane < kWidth; ++lane) {
-        x[i][lane] = math::Exp(x[i][lane] - row_max) * factor -
-                     (column + lane == static_cast<int>(target) ? p.grad_scale : 0);
+        x[i][lane] =
+            math::Exp(x[i][lane] - row_max) * factor - (column + lane == target_column ? p.grad_scale : 0);
       }
       if (column < p.columns) Store(row, column, x[i]);
     }
@@ -109,7 +121,9 @@ void CrossEntropy(const CrossEntropyArgs& args) {
            {args.logits.size(0), dim3(threads)},
            LossOperands{args.losses.mutable_data<float>(), logits.data, args.targets.data<int64_t>(),
                         static_cast<int>(columns), static_cast<int>(args.classes),
-                        static_cast<float>(args.grad_scale), FaultSlotOf(device)});
+                        static_cast<float>(args.grad_scale), FaultSlotOf(device),
+                        args.log_sum_exp.defined() ? args.log_sum_exp.mutable_data<float>() : nullptr,
+                        args.first_class});
   });
 }
 
