@@ -14,10 +14,21 @@ namespace {
 using autograd::Edge;
 using autograd::Node;
 
+// A leaf's gradient buffer, which this makes if there is none.
+raw::Destination LeafDestination(const Edge& edge) {
+  AutogradState& leaf = *edge.source;
+  if (!leaf.grad_buffer.defined()) leaf.grad_buffer = Tensor::Empty(edge.shape, edge.dtype, edge.device);
+  return {leaf.grad_buffer, std::exchange(leaf.has_grad, true)};
+}
+
 // One call of Backward. Nodes run from the newest to the oldest, so each runs after all its consumers.
 class BackwardPass final : public autograd::Gradients {
  public:
-  explicit BackwardPass(BackwardOptions options) : options_(options) {}
+  explicit BackwardPass(BackwardOptions options)
+      : options_(options), outer_(std::exchange(innermost_, this)) {
+    if (outer_ != nullptr && options_.postponed == nullptr) options_.postponed = outer_->options_.postponed;
+  }
+  ~BackwardPass() { innermost_ = outer_; }
 
   void Run(const std::vector<Edge>& roots, std::span<const Tensor> grads) {
     Discover(roots);
@@ -35,6 +46,16 @@ class BackwardPass final : public autograd::Gradients {
   void Add(int input, Tensor grad) override { Deliver(running_.node->inputs.at(input), std::move(grad)); }
   raw::Destination Into(int input) override {
     return Needs(input) ? DestinationOf(running_.node->inputs[input]) : raw::Destination();
+  }
+  void WriteLater(int input, std::function<void(const raw::Destination&)> write) override {
+    if (!Needs(input)) return;
+    const Edge& edge = running_.node->inputs[input];
+    // A weight has its buffer already. The leaves that Recompute makes, and reads at once, do not.
+    if (options_.postponed == nullptr || !edge.source->grad_buffer.defined()) return write(Into(input));
+    options_.postponed->emplace_back([edge, write = std::move(write), path = running_.node->scope] {
+      const ProfileScope scope(path);
+      write(LeafDestination(edge));
+    });
   }
 
  private:
@@ -79,7 +100,7 @@ class BackwardPass final : public autograd::Gradients {
   }
 
   void SignalLeaves(const std::vector<Edge>& edges) {
-    if (!options_.signal_leaves) return;
+    if (!options_.signal_leaves || options_.postponed != nullptr) return;
     for (const Edge& edge : edges) {
       AutogradState* leaf = edge.source.get();
       if (leaf == nullptr || leaf->node != nullptr) continue;
@@ -92,15 +113,14 @@ class BackwardPass final : public autograd::Gradients {
   }
 
   raw::Destination DestinationOf(const Edge& edge) {
-    AutogradState& source = *edge.source;
-    const bool is_leaf = source.node == nullptr;
-    Tensor& grad = is_leaf ? source.grad_buffer : PendingGrad(source);
-    const bool accumulate = is_leaf ? std::exchange(source.has_grad, true) : grad.defined();
+    if (edge.source->node == nullptr) return LeafDestination(edge);
+    Tensor& grad = PendingGrad(*edge.source);
+    const bool accumulate = grad.defined();
     if (!grad.defined()) {
       grad = Tensor::Empty(edge.shape, edge.dtype, edge.device);
-    } else if (!is_leaf && !(grad.IsSoleOwner() && grad.is_contiguous())) {
-      grad =
-          raw::Clone(grad, edge.dtype, edge.device);  // Another input may have been handed the same tensor.
+    } else if (!grad.IsSoleOwner() || !grad.is_contiguous()) {
+      // Another input may have been handed the same tensor.
+      grad = raw::Clone(grad, edge.dtype, edge.device);
     }
     return {grad, accumulate};
   }
@@ -119,7 +139,10 @@ class BackwardPass final : public autograd::Gradients {
     }
   }
 
-  const BackwardOptions options_;
+  static inline thread_local const BackwardPass* innermost_ = nullptr;
+
+  BackwardOptions options_;
+  const BackwardPass* const outer_;
   std::map<uint64_t, Task> tasks_;  // By sequence number.
   std::unordered_map<AutogradState*, int64_t> leaf_uses_;
   Task running_;

@@ -33,6 +33,9 @@ class Gradients {
   // A contiguous tensor like the input, for a kernel to write its contribution into. For a parameter this
   // is the gradient buffer itself, so nothing is copied. Undefined if the input needs no gradient.
   virtual kernels::Destination Into(int input) = 0;
+  // Calls `write(Into(input))` if the input needs a gradient. For a weight, on which nothing else in the pass
+  // depends, the call may be put off until after it: see BackwardOptions. So capture by value.
+  virtual void WriteLater(int input, std::function<void(const kernels::Destination&)> write) = 0;
 
  protected:
   ~Gradients() = default;

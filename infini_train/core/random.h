@@ -19,6 +19,13 @@ class RandomKey {
     return key;
   }
 
+  // The same stream from position `count` on.
+  constexpr RandomKey Skip(uint64_t count) const {
+    RandomKey key = *this;
+    key.key_ += count * kGolden;
+    return key;
+  }
+
   // SplitMix64's output at position `index`.
   constexpr uint64_t Bits(uint64_t index) const { return Mix(key_ + (index + 1) * kGolden); }
   // Uniform in [0, 1).

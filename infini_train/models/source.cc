@@ -86,7 +86,7 @@ void ModelSource::LoadInto(const nn::Module& model, Device device) const {
   const nn::StateDict shapes = Transformer(config()).State();
   nn::StateDict state;
   for (const nn::Parameter& parameter : model.Parameters()) {
-    const auto& [name, value, shape, init, hidden_rows] = parameter;
+    const auto& [name, value, shape, init, hidden_rows, shard] = parameter;
     if (!shapes.contains(name) || shapes.at(name).shape() != shape) continue;
     if (value.device() == Device::Meta()) value.SetData(Zeros(value.shape(), value.dtype(), device));
     state[name] = parameter.Unpadded(value);

@@ -19,11 +19,17 @@ Parameter TableWeight(int64_t rows, int64_t width, double stddev, int64_t row_mu
           .hidden_rows = {}};
 }
 
+Parameter LinearWeight(int64_t inputs, int64_t outputs, const LinearOptions& options) {
+  return {.name = "weight",
+          .value = Tensor::Empty({outputs, inputs}, DType::kFloat32, Device::Meta()).set_requires_grad(),
+          .init = {.stddev = options.stddev.value_or(1 / std::sqrt(3.0 * inputs))},
+          .hidden_rows = options.parts.empty() ? std::vector{outputs} : options.parts};
+}
+
 }  // namespace
 
-Linear::Linear(int64_t inputs, int64_t outputs, LinearOptions options)
-    : weight_(AddParameter("weight", {outputs, inputs},
-                           {.stddev = options.stddev.value_or(1 / std::sqrt(3.0 * inputs))})),
+Linear::Linear(int64_t inputs, int64_t outputs, const LinearOptions& options)
+    : weight_(AddParameter(LinearWeight(inputs, outputs, options))),
       bias_(options.bias ? AddParameter("bias", {outputs}, {}) : Tensor()) {}
 
 Linear::Linear(const std::vector<Parameter>& weight_and_bias)
@@ -33,7 +39,9 @@ Linear::Linear(const std::vector<Parameter>& weight_and_bias)
 Tensor Linear::Forward(const Tensor& x) const { return infini_train::Linear(x, weight_, bias_); }
 
 Embedding::Embedding(int64_t rows, int64_t width, double stddev, int64_t row_multiple)
-    : rows_(rows), weight_(AddParameter(TableWeight(rows, width, stddev, row_multiple))) {}
+    : Embedding(TableWeight(rows, width, stddev, row_multiple)) {}
+
+Embedding::Embedding(const Parameter& weight) : rows_(weight.shape[0]), weight_(AddParameter(weight)) {}
 
 Tensor Embedding::Forward(const Tensor& ids) const { return infini_train::Embedding(ids, weight_, rows_); }
 
@@ -49,7 +57,7 @@ Tensor Classifier::Forward(const Tensor& x) const {
 }
 
 Tensor Classifier::Loss(const Tensor& x, const Tensor& targets, Reduction reduction) const {
-  return LinearCrossEntropy(x, weight_, targets, {reduction, classes_});
+  return LinearCrossEntropy(x, weight_, targets, LossOptions(reduction));
 }
 
 Norm::Norm(int64_t width, NormOptions options)

@@ -12,11 +12,13 @@ struct LinearOptions {
   bool bias = true;
   // Of the starting weights. By default they have the variance of PyTorch's, 1 / (3 inputs).
   std::optional<double> stddev;
+  // For a layer that packs several, the outputs of each: see Parameter::hidden_rows.
+  std::vector<int64_t> parts;
 };
 
 class Linear : public Module {
  public:
-  Linear(int64_t inputs, int64_t outputs, LinearOptions options = {});
+  Linear(int64_t inputs, int64_t outputs, const LinearOptions& options = {});
 
   virtual Tensor Forward(const Tensor& x) const;
 
@@ -39,6 +41,12 @@ class Embedding : public Module {
   Embedding(int64_t rows, int64_t width, double stddev = 1, int64_t row_multiple = 1);
 
   virtual Tensor Forward(const Tensor& ids) const;
+
+  int64_t rows() const { return rows_; }
+
+ protected:
+  // Shares another layer's weight.
+  explicit Embedding(const Parameter& weight);
 
  private:
   int64_t rows_;
@@ -64,14 +72,19 @@ class Classifier : public Module {
   const Tensor& weight() const { return weight_; }
   // Goes on with a copy of the weight, which can then change apart from a tied embedding.
   void Untie() { weight_ = UntieParameter(weight_); }
+  // Makes Loss take these classes for one of several ranks' shares.
+  void set_shard(ClassShard shard) { shard_ = std::move(shard); }
 
  protected:
   // Shares another layer's weight.
   explicit Classifier(const Parameter& weight);
 
+  CrossEntropyOptions LossOptions(Reduction reduction) const { return {reduction, classes_, shard_}; }
+
  private:
   int64_t classes_;
   Tensor weight_;
+  std::optional<ClassShard> shard_;
 };
 
 // LayerNorm, with a bias, or RMSNorm, without.
@@ -99,6 +112,7 @@ class ModuleList : public Module {
     for (int64_t i = 0; i < count; ++i) items_.push_back(AddChild<T>(std::to_string(i), args...));
   }
 
+  const Child<T>& operator[](int64_t index) const { return items_.at(index); }
   auto begin() const { return items_.begin(); }
   auto end() const { return items_.end(); }
 

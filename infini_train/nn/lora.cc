@@ -1,7 +1,9 @@
 #include "infini_train/nn/lora.h"
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
+#include <numeric>
 #include <typeinfo>
 
 #include "infini_train/core/repeated_work.h"
@@ -15,7 +17,8 @@ namespace {
 class AdaptedLinear final : public Linear {
  public:
   AdaptedLinear(const Linear& base, const std::vector<RowRange>& ranges, const LoraOptions& options)
-      : Linear(base.Parameters()), lora_(AddChild<LoraAdapters>("lora", weight().size(1), ranges, options)) {}
+      : Linear(base.Parameters()),
+        lora_(AddChild<LoraAdapters>("lora", base.Parameters()[0], ranges, options)) {}
 
   Tensor Forward(const Tensor& x) const override { return lora_(x, weight(), bias()); }
 
@@ -28,13 +31,13 @@ class AdaptedClassifier final : public Classifier {
  public:
   AdaptedClassifier(const Classifier& base, const std::vector<RowRange>& ranges, const LoraOptions& options)
       : Classifier(base.Parameters()[0]),
-        lora_(AddChild<LoraAdapters>("lora", weight().size(1), ranges, options)) {}
+        lora_(AddChild<LoraAdapters>("lora", base.Parameters()[0], ranges, options)) {}
 
   Tensor Forward(const Tensor& x) const override {
     return Narrow(lora_(x, weight(), Tensor()), -1, 0, classes());
   }
   Tensor Loss(const Tensor& x, const Tensor& targets, Reduction reduction) const override {
-    return CrossEntropy(lora_(x, weight(), Tensor()), targets, {reduction, classes()});
+    return CrossEntropy(lora_(x, weight(), Tensor()), targets, LossOptions(reduction));
   }
 
  private:
@@ -49,19 +52,29 @@ void SetAllMerged(const Module& model, bool merged) {
 
 }  // namespace
 
-LoraAdapters::LoraAdapters(int64_t inputs, const std::vector<RowRange>& ranges, const LoraOptions& options)
+LoraAdapters::LoraAdapters(const Parameter& weight, const std::vector<RowRange>& ranges,
+                           const LoraOptions& options)
     : options_(options) {
   constexpr int64_t kMaxLoraRank = 1 << 14;
   const auto [rank, alpha, rank_stabilized] = options;
   INFINI_CHECK(rank >= 1 && rank <= kMaxLoraRank, "the LoRA rank must be from 1 to {}, not {}", kMaxLoraRank,
                rank);
   INFINI_CHECK(alpha > 0 && std::isfinite(alpha), "the LoRA alpha must be positive, not {}", alpha);
-  int64_t rows = 0;
-  for (const RowRange& range : ranges) rows += range.count;
+  const int64_t inputs = weight.shape[1];
+  std::vector<int64_t> b_rows(ranges.size());
+  std::ranges::transform(ranges, b_rows.begin(), &RowRange::count);
+  // Each range's factor is a hidden matrix, if the weight is one.
+  const auto stack = [&](const char* name, const std::vector<int64_t>& rows, int64_t columns, Init init) {
+    const Shape shape = {std::reduce(rows.begin(), rows.end()), columns};
+    return AddParameter({.name = name,
+                         .value = Tensor::Empty(shape, DType::kFloat32, Device::Meta()).set_requires_grad(),
+                         .init = init,
+                         .hidden_rows = weight.hidden_rows.empty() ? weight.hidden_rows : rows});
+  };
   // A starts with the variance that PEFT gives it.
   update_ = {
-      .a = AddParameter("a", {std::ssize(ranges) * rank, inputs}, {.stddev = 1 / std::sqrt(3.0 * inputs)}),
-      .b = AddParameter("b", {rows, rank}, {}),
+      .a = stack("a", std::vector(ranges.size(), rank), inputs, {.stddev = 1 / std::sqrt(3.0 * inputs)}),
+      .b = stack("b", b_rows, rank, {}),
       .ranges = ranges,
       .scale = alpha / (rank_stabilized ? std::sqrt(rank) : rank)};
 }

@@ -23,7 +23,7 @@ struct LoraOptions {
 // layer adapts as its parts would. B starts at zero, which leaves the layer as it was.
 class LoraAdapters : public Module {
  public:
-  LoraAdapters(int64_t inputs, const std::vector<RowRange>& ranges, const LoraOptions& options);
+  LoraAdapters(const Parameter& weight, const std::vector<RowRange>& ranges, const LoraOptions& options);
 
   Tensor Forward(const Tensor& x, const Tensor& weight, const Tensor& bias) const;
 

@@ -7,6 +7,21 @@
 #include "infini_train/ops/create.h"
 
 namespace infini_train::nn {
+namespace {
+
+// The values that a whole parameter would have there.
+void Draw(const Piece& piece, const Shape& whole, Init init, RandomKey key) {
+  if (init.stddev == 0) return raw::Fill(piece.values, init.mean);
+  Box rows = Box::Whole(whole);
+  if (piece.box != rows) {
+    rows = rows.Narrow(0, piece.box.start[0], piece.box.sizes[0]);
+    key = key.Skip(rows.start[0] * whole.Without(0).numel());
+  }
+  const Piece noise{rows, Normal(rows.sizes, key, init.stddev, DType::kFloat32, piece.values.device())};
+  raw::MapInto(kernels::Affine{.shift = init.mean}, {piece.values, noise.At(piece.box)});
+}
+
+}  // namespace
 
 void Parameter::MoveTo(DType dtype, Device device) const {
   if (value.dtype() == dtype && value.device() == device) return;
@@ -30,15 +45,9 @@ void Module::Initialize(Device device, uint64_t seed) {
   std::erase_if(fresh, [](const Parameter& parameter) { return parameter.value.device() != Device::Meta(); });
   Allocate(device);
   for (const Parameter& parameter : fresh) {
-    const auto [mean, stddev] = parameter.init;
-    const Tensor value = parameter.Unpadded(parameter.value);
-    if (stddev == 0) {
-      raw::Fill(value, mean);
-    } else {
-      const Tensor noise =
-          Normal(value.shape(), RandomKey(seed).Fold(parameter.name), stddev, DType::kFloat32, device);
-      raw::MapInto(kernels::Affine{.shift = mean}, {value, noise});
-    }
+    const Part part = parameter.PartOf(parameter.value);
+    for (const Piece& piece : part.pieces)
+      Draw(piece, part.whole, parameter.init, RandomKey(seed).Fold(parameter.name));
   }
 }
 
@@ -55,6 +64,11 @@ void Module::To(Device device) {
 
 void Module::To(DType dtype) {
   for (const Parameter& parameter : Parameters()) parameter.MoveTo(dtype, parameter.value.device());
+}
+
+void Module::Train(bool training) {
+  if (std::exchange(training_, training) != training) RepeatedWork::Invalidate();
+  for (const Slot& child : children_) child.module->Train(training);
 }
 
 std::vector<Parameter> Module::Parameters() const {
@@ -84,6 +98,13 @@ StateDict Module::State() const {
   return state;
 }
 
+PartDict Module::Parts() const {
+  PartDict parts;
+  for (const Parameter& parameter : Parameters())
+    parts.emplace(parameter.name, parameter.PartOf(parameter.value));
+  return parts;
+}
+
 std::vector<std::pair<std::string, std::shared_ptr<Module>>> Module::Descendants() const {
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> all;
   for (const Slot& child : children_) {
@@ -111,6 +132,7 @@ void Module::Replace(std::string_view name, std::shared_ptr<Module> module) {
     if (name != child.name) continue;
     INFINI_CHECK(module != nullptr && child.accepts(*module), "the replacement for '{}' is of another class",
                  name);
+    module->Train(child.module->training());
     child.module = std::move(module);
     return;
   }

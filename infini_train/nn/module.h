@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,7 @@
 
 #include "infini_train/core/profiler.h"
 #include "infini_train/core/tensor.h"
+#include "infini_train/nn/shard.h"
 
 namespace infini_train::nn {
 
@@ -28,9 +30,13 @@ struct Parameter {
   // For optim::Muon: the row counts of the hidden layers' matrices that are stacked in this one. Embeddings
   // and heads have none.
   std::vector<int64_t> hidden_rows = shape.rank() == 2 ? std::vector{shape[0]} : std::vector<int64_t>();
+  // Set if `value` is a rank's flat share of a larger parameter, which `hidden_rows` then describes.
+  std::optional<Shard> shard;
 
   // `like`, which is shaped as `value` is, without the padding.
   Tensor Unpadded(const Tensor& like) const { return like.Alias(shape, like.strides(), like.offset()); }
+  // Likewise, as a part of the whole parameter.
+  Part PartOf(const Tensor& like) const { return shard ? Part(*shard, like) : Part(Unpadded(like)); }
   // Converts or moves `value`, for every module that holds it.
   void MoveTo(DType dtype, Device device) const;
 };
@@ -71,7 +77,7 @@ class Module {
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
-  // Gives starting values to each parameter that has none. They depend on the seed and the name alone.
+  // Gives starting values to each parameter that has none. They depend on the seed, name and place alone.
   void Initialize(Device device = {}, uint64_t seed = 0);
   // Gives zeros to each parameter that has no values.
   void Allocate(Device device = {});
@@ -80,6 +86,11 @@ class Module {
   void To(Device device);
   void To(DType dtype);
 
+  // Switches layers such as Dropout, here and below, between training, which is the default, and evaluation.
+  void Train(bool training = true);
+  void Eval() { Train(false); }
+  bool training() const { return training_; }
+
   // With dotted names, in the order of their making. A tied parameter appears once, under its first name.
   std::vector<Parameter> Parameters() const;
   int64_t ParameterCount() const;
@@ -87,6 +98,8 @@ class Module {
   Device device() const { return Parameters().at(0).value.device(); }
   // Views of the parameters without their padding. Writing to one changes the module.
   StateDict State() const;
+  // The same, as parts of the whole parameters, for a module that may be one rank's share of a model.
+  PartDict Parts() const;
   void LoadState(const StateDict& state) { CopyState(State(), state); }
 
   // Every module below this one, with dotted names, parents first.
@@ -116,6 +129,7 @@ class Module {
 
   std::vector<Parameter> parameters_;
   std::deque<Slot> children_;  // A deque keeps the addresses that Child holds.
+  bool training_ = true;
 };
 
 template <typename T>

@@ -93,7 +93,7 @@ TEST_P(Lora, LearnsOnA16BitBaseThatStaysFrozen) {
   }
   EXPECT_LT(subject.Loss().Item(), first - 0.5);
   EXPECT_EQ(RelativeError(subject.Copy("blocks.0.mlp.up.weight"), frozen), 0);
-  for (const auto& [name, value, shape, init, hidden_rows] : subject.model.Parameters()) {
+  for (const auto& [name, value, shape, init, hidden_rows, shard] : subject.model.Parameters()) {
     const bool is_adapter = name.find(".lora.") != name.npos;
     EXPECT_EQ(value.grad().defined(), is_adapter) << name;
     EXPECT_EQ(value.dtype(), is_adapter || shape.rank() == 1 ? DType::kFloat32 : DType::kBFloat16) << name;
