@@ -1,5 +1,6 @@
 #include "example/common/flags.h"
 
+#include "example/common/generation_flags.h"
 #include "infini_train/core/error.h"
 
 DEFINE_string(model, "",
@@ -68,20 +69,11 @@ DEFINE_string(lora_save_path, "", "Write the final adapters to this folder, in P
 DEFINE_string(export_hf, "", "Write the final model, adapters merged, as this Hugging Face folder");
 DEFINE_string(export_llmc, "", "Write the final GPT-2, adapters merged, as this llm.c file");
 
-DEFINE_string(prompt, "", "Text to continue, in each sample and at the end");
-DEFINE_bool(chat, false, "Treat --prompt as a user's message, in the model's chat format");
-DEFINE_int64(text_length, 64, "The most new tokens in a sample");
-DEFINE_int64(sample_every, 0, "Print a sample after every so many steps, and at the end");
-DEFINE_int64(freq_generate_txt, 0, "Another name for --sample_every");
-DEFINE_double(temperature, 1, "Of sampling. 0 always takes the likeliest token");
-DEFINE_int64(top_k, 0, "Sample among only this many of the likeliest tokens. 0 is all");
-
 DEFINE_string(metrics_file, "", "A file to which each step and validation appends a line of JSON");
 DEFINE_string(profile, "",
               "Time the kernels of steps 3 to 5, print a summary, and write a Chrome trace to this file");
 
 namespace infini_train::example {
-namespace {
 
 void CheckAtLeast(const char* flag, int64_t least) {
   const int64_t value = std::stoll(gflags::GetCommandLineFlagInfoOrDie(flag).current_value);
@@ -95,20 +87,15 @@ void CheckNotBoth(const char* first, const char* second) {
   INFINI_CHECK(!has_value(first) || !has_value(second), "give --{} or --{}, not both", first, second);
 }
 
-}  // namespace
-
 void CheckFlags(bool brings_adapters) {
   for (const char* flag : {"batch_size", "sequence_length"}) CheckAtLeast(flag, 1);
   for (const char* flag : {"total_batch_size", "num_iteration", "warmup_iterations", "val_loss_every",
-                           "val_max_steps", "text_length", "sample_every", "freq_generate_txt", "top_k",
-                           "lora_rank", "save_interval", "max_checkpoint_keep"}) {
+                           "val_max_steps", "lora_rank", "save_interval", "max_checkpoint_keep"}) {
     CheckAtLeast(flag, 0);
   }
   CheckNotBoth("input", "input_bin");
   CheckNotBoth("input_val", "input_val_bin");
   CheckNotBoth("tokenizer", "tokenizer_bin");
-  CheckNotBoth("sample_every", "freq_generate_txt");
-  if (IsGiven("freq_generate_txt")) FLAGS_sample_every = FLAGS_freq_generate_txt;
 
   constexpr int64_t kMaxStepTokens = int64_t{1} << 28;
   const int64_t micro_batch = int64_t{FLAGS_batch_size} * FLAGS_sequence_length;
@@ -138,7 +125,7 @@ void CheckFlags(bool brings_adapters) {
     INFINI_CHECK(!IsGiven(flag) || has_adapters || IsGiven("lora_rank"), "--{} needs --lora_rank", flag);
   }
   INFINI_CHECK(FLAGS_profile.empty() || FLAGS_num_iteration > 0, "--profile needs steps to time");
-  INFINI_CHECK(!FLAGS_chat || !FLAGS_prompt.empty(), "--chat needs a --prompt");
+  CheckGenerationFlags();
 }
 
 }  // namespace infini_train::example

@@ -50,13 +50,6 @@ DECLARE_string(lora_save_path);
 DECLARE_string(export_hf);
 DECLARE_string(export_llmc);
 
-DECLARE_string(prompt);
-DECLARE_bool(chat);
-DECLARE_int64(text_length);
-DECLARE_int64(sample_every);
-DECLARE_double(temperature);
-DECLARE_int64(top_k);
-
 DECLARE_string(metrics_file);
 DECLARE_string(profile);
 
@@ -64,6 +57,9 @@ namespace infini_train::example {
 
 // Whether the command line set the flag.
 inline bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
+
+void CheckAtLeast(const char* flag, int64_t least);
+void CheckNotBoth(const char* first, const char* second);
 
 // Fails on a value out of range or on flags that contradict each other, and resolves aliases. A checkpoint
 // that `brings_adapters` stands in for --lora_rank.

@@ -8,6 +8,7 @@
 #include <glog/logging.h>
 
 #include "example/common/flags.h"
+#include "example/common/inference.h"
 #include "infini_train/models/export.h"
 #include "infini_train/models/lora.h"
 #include "infini_train/models/peft.h"
@@ -81,6 +82,7 @@ std::unique_ptr<models::Transformer> BuildModel(const Origin& origin, const mode
   if (const std::optional<Adapters> adapters = ChooseAdapters(origin, peft, config))
     models::AdaptLayers(*model, adapters->layers, adapters->options);
   nn::StoreFrozenMatricesAs(*model, dtype);
+  StoreForInference(*model, dtype);
   CheckOutputs(*model, origin);
 
   if (origin.source.has_weights()) origin.source.LoadInto(*model, device);

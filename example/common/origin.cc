@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "example/common/flags.h"
-#include "example/common/sample_printer.h"
+#include "example/common/generation_flags.h"
 #include "infini_train/models/companion_files.h"
 #include "infini_train/models/hub_files.h"
 #include "infini_train/train/checkpoint_root.h"
@@ -125,7 +125,7 @@ std::shared_ptr<const data::Tokenizer> OpenTokenizer(const Origin& origin) {
   if (!FLAGS_tokenizer.empty()) return data::LoadTokenizer(FLAGS_tokenizer);
   const std::optional<fs::path> folder =
       origin.checkpoint ? origin.checkpoint->folder() : origin.source.folder();
-  const bool has_use = !FLAGS_input.empty() || !FLAGS_input_val.empty() || WantsSamples();
+  const bool has_use = !FLAGS_input.empty() || !FLAGS_input_val.empty() || GeneratesOrScoresText();
   if (FLAGS_tokenizer_bin.empty() && has_use && folder && HoldsTokenizer(*folder))
     return data::LoadTokenizer(*folder);
   const std::optional<fs::path> llmc = LlmcTokenizerFile(origin);

@@ -6,7 +6,9 @@
 #include <glog/logging.h>
 
 #include "example/common/flags.h"
+#include "example/common/generation_flags.h"
 #include "example/common/hidden_matrices.h"
+#include "example/common/inference.h"
 #include "example/common/model_setup.h"
 #include "example/common/origin.h"
 #include "example/common/resumption.h"
@@ -41,6 +43,7 @@ void Run(const Program& program) {
   const train::TrainerOptions options = ChooseTrainerOptions(dtype, datasets.validation);
   std::optional<SamplePrinter> samples;
   if (WantsSamples()) samples.emplace(origin, config, tokenizer);
+  const Examiner examiner(tokenizer.get(), config);
   std::optional<train::CheckpointRoot> root;
   if (!FLAGS_save.empty() && FLAGS_num_iteration > 0) root.emplace(FLAGS_save, resumption.checkpoint());
   // Without training, standard output is kept for the generated text.
@@ -61,6 +64,7 @@ void Run(const Program& program) {
   LogInputs(device, dtype, tokenizer.get(), datasets);
   resumption.Log();
   if (!FLAGS_save.empty() && !saver) LOG(INFO) << "no step to take, so no checkpoint to save";
+  QuantizeIfAsked(*model);
 
   // Train, or only evaluate.
   if (optimizer) {
@@ -74,12 +78,16 @@ void Run(const Program& program) {
     });
   } else if (options.validation) {
     const Autocast autocast(dtype);
-    reporter.ReportValidation(resumption.step(), train::Evaluate(*model, *options.validation));
+    const double loss = train::Evaluate(*model, *options.validation);
+    reporter.ReportValidation(resumption.step(), loss);
+    ReportPerplexity(loss, reporter);
   }
 
   // Hand over the results. An export may copy files from the checkpoint that pruning has spared so far.
   if (StopSignal() == 0) WriteOutputs(*model, origin);
   if (root) root->Prune(FLAGS_max_checkpoint_keep);
+  if (StopSignal() == 0)
+    examiner.Report(*model, dtype, std::max(FLAGS_num_iteration, resumption.step()), reporter);
   if (StopSignal() == 0 && samples) samples->Print(*model, dtype, FLAGS_num_iteration);
 }
 

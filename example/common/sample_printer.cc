@@ -4,13 +4,12 @@
 #include <iostream>
 
 #include "example/common/flags.h"
+#include "example/common/generation_flags.h"
 #include "infini_train/autograd/mode.h"
 #include "infini_train/data/chat_template.h"
 #include "infini_train/data/stream_decoder.h"
 
 namespace infini_train::example {
-
-bool WantsSamples() { return FLAGS_text_length > 0 && (FLAGS_sample_every > 0 || IsGiven("prompt")); }
 
 SamplePrinter::SamplePrinter(const Origin& origin, const models::TransformerConfig& config,
                              std::shared_ptr<const data::Tokenizer> tokenizer)

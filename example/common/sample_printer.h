@@ -9,9 +9,6 @@
 
 namespace infini_train::example {
 
-// Whether the flags ask for any text.
-bool WantsSamples();
-
 // Streams the model's continuation of --prompt to standard output.
 class SamplePrinter {
  public:

@@ -31,10 +31,10 @@ class Reporter {
   void ReportValidation(int64_t step, double loss);
   // To the log only.
   void ReportText(std::string_view text);
-
- private:
+  // A JSON object, to the metrics file only.
   void AppendMetrics(const std::string& line);
 
+ private:
   std::ostream& log_;
   std::filesystem::path metrics_path_;
   std::ofstream metrics_;

@@ -19,7 +19,7 @@ class OutputTest(ProgramTestCase):
     def test_help_lists_the_flags_that_the_manual_does(self) -> None:
         process = self.attempt(dict(help="true"))
         self.assertEqual(process.returncode, 0)
-        manual = (Path(__file__).resolve().parents[2] / "docs/training.md").read_text()
+        manual = "".join(page.read_text() for page in Path(__file__).resolve().parents[2].glob("docs/*.md"))
         flags = re.findall(r"^  --(\w+)=.*\n      \S", process.stdout, re.MULTILINE)
         self.assertIn("learning_rate", flags)
         self.assertEqual([flag for flag in flags if f"`{flag}`" not in manual], [])
@@ -244,7 +244,7 @@ class MistakeTest(ProgramTestCase):
             (dict(sample_every=2, temperature=-1), "temperature"),
             (dict(prompt="a"), "--tokenizer"),
             (dict(prompt="a" * 65, tokenizer=self.write_tokenizer()), "context of 64"),
-            (dict(chat="true"), "--prompt"),
+            (dict(chat="true", sample_every=1), "--prompt"),
             (dict(chat="true", prompt="a", tokenizer=self.write_tokenizer()), "chat template"),
         ]:
             self.assert_mistake(self.training | flags, phrase)
