@@ -12,6 +12,10 @@
 // and storing other dtypes is the back end's job. List a new functor at the end of this file.
 namespace infini_train::kernels {
 
+// A functor that declares kOnIntegers is also called with int64, where no operand is floating.
+template <typename F>
+inline constexpr bool kTakesIntegers = requires { F::kOnIntegers; };
+
 // Functions of one variable also give their Slope, from which Chain makes the backward kernel.
 struct Unary {
   static constexpr int kInputs = 1;
@@ -151,6 +155,7 @@ struct IsNotNegative : Unary {
 struct Add {
   static constexpr std::string_view kName = "add";
   static constexpr int kInputs = 2;
+  static constexpr bool kOnIntegers = true;
   double alpha = 1;
   template <typename T>
   INFINI_HOST_DEVICE T operator()(T a, T b) const {
@@ -161,6 +166,7 @@ struct Add {
 struct Mul {
   static constexpr std::string_view kName = "mul";
   static constexpr int kInputs = 2;
+  static constexpr bool kOnIntegers = true;
   INFINI_HOST_DEVICE auto operator()(auto a, auto b) const { return a * b; }
 };
 

@@ -61,6 +61,27 @@ struct Normal {
   }
 };
 
-using Generators = TypeList<Constant, Iota, Normal>;
+// Floats in [0, 1), with as many bits as T holds, so that none rounds up to 1; or integers in [0, limit).
+struct Uniform {
+  static constexpr std::string_view kName = "uniform";
+  RandomKey key;
+  uint64_t limit = 1;
+
+  template <typename T>
+  INFINI_HOST_DEVICE T At(int64_t index) const {
+    constexpr DType kType = DTypeOf<T>();
+    if constexpr (!IsFloating(kType)) {
+      return Convert<T>(static_cast<int64_t>(__uint128_t{key.Bits(index)} * limit >> 64));
+    } else if constexpr (kType == DType::kFloat64) {
+      return key.Uniform(index);
+    } else {
+      constexpr int kBits = kType == DType::kFloat32 ? 24 : kType == DType::kFloat16 ? 11 : 8;
+      return Convert<T>(static_cast<float>(static_cast<int32_t>(key.Bits(index) >> (64 - kBits))) /
+                        (1 << kBits));
+    }
+  }
+};
+
+using Generators = TypeList<Constant, Iota, Normal, Uniform>;
 
 }  // namespace infini_train::kernels

@@ -51,17 +51,20 @@ void ForEachFunctor(const Body& body) {
   ForEachType(UpdateFunctors{}, body);
 }
 
-// The type in which a functor runs: float64 if any operand is, else float32.
-inline DType MapDType(std::span<const Tensor> operands) {
+// The type in which a functor runs: float64 if any operand is; int64 if none is floating and the functor
+// takes integers; else float32.
+inline DType MapDType(std::span<const Tensor> operands, bool takes_integers = false) {
   for (const Tensor& operand : operands) {
-    if (operand.defined() && operand.dtype() == DType::kFloat64) return DType::kFloat64;
+    if (!operand.defined()) continue;
+    if (operand.dtype() == DType::kFloat64) return DType::kFloat64;
+    takes_integers &= !IsFloating(operand.dtype());
   }
-  return DType::kFloat32;
+  return takes_integers ? DType::kInt64 : DType::kFloat32;
 }
 
 // A type that carries a value between two dtypes without rounding it twice.
 inline DType CopyDType(DType to, DType from) {
-  if (!IsFloating(from)) return DType::kInt64;
+  if (!IsFloating(from)) return SizeOf(from) == 1 && IsFloating(to) ? DType::kFloat32 : DType::kInt64;
   return to == DType::kFloat64 ? to : Widen(from);
 }
 

@@ -12,6 +12,9 @@ namespace infini_train::kernels::math {
 inline constexpr float kLn2 = 0.6931471805599453F;
 inline constexpr float kLog2E = 1.4426950408889634F;
 
+// For integers too.
+INFINI_HOST_DEVICE bool IsNan(auto x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
 // c0 + x (c1 + x (c2 + ...))
 template <typename... Rest>
 INFINI_HOST_DEVICE float Polynomial(float x, float c0, Rest... rest) {
