@@ -97,6 +97,10 @@ class Norm : public Module {
     return AddNorm(x, branch, weight_, bias_, options_);
   }
 
+  const NormOptions& options() const { return options_; }
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
  private:
   NormOptions options_;
   Tensor weight_;
