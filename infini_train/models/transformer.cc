@@ -10,8 +10,8 @@ namespace {
 
 NormOptions NormOf(const TransformerConfig& config) { return {config.norm, config.norm_epsilon}; }
 
-nn::LinearOptions IntoBranch(const TransformerConfig& config, bool bias) {
-  return {bias, config.init_stddev};
+nn::LinearOptions IntoBranch(const TransformerConfig& config, bool bias, std::vector<int64_t> parts) {
+  return {bias, config.init_stddev, std::move(parts)};
 }
 
 // The stream sums two branches per layer, so each starts smaller, as in GPT-2.
@@ -21,6 +21,11 @@ nn::LinearOptions OutOfBranch(const TransformerConfig& config, bool bias) {
 
 // A swapped-in layer has a Forward of its own, which a fused op would bypass.
 bool IsPlain(const nn::Linear& layer) { return typeid(layer) == typeid(nn::Linear); }
+
+Tensor PositionsOf(const Tokens& tokens) {
+  return tokens.positions.defined() ? tokens.positions
+                                    : Arange(tokens.ids.size(1), DType::kInt64, tokens.ids.device());
+}
 
 Residual Recomputed(const nn::Child<Block>& block, const Residual& x, const Pass& pass) {
   std::vector<Tensor> parameters;
@@ -44,8 +49,11 @@ Recomputation ParseRecomputation(std::string_view name) {
 
 SelfAttention::SelfAttention(const TransformerConfig& config)
     : head_size_(config.head_size), group_(config.heads / config.kv_heads) {
-  const int64_t packed_width = (config.heads + 2 * config.kv_heads) * head_size_;
-  qkv_ = AddChild<nn::Linear>("qkv", config.width, packed_width, IntoBranch(config, config.qkv_bias));
+  const int64_t q = config.heads * head_size_;
+  const int64_t kv = config.kv_heads * head_size_;
+  // In Transformers, only GPT-2 has the three as one matrix.
+  const auto parts = config.family == "gpt2" ? std::vector{q + 2 * kv} : std::vector{q, kv, kv};
+  qkv_ = AddChild<nn::Linear>("qkv", config.width, q + 2 * kv, IntoBranch(config, config.qkv_bias, parts));
   out_ = AddChild<nn::Linear>("out", config.heads * head_size_, config.width,
                               OutOfBranch(config, config.attention_out_bias));
   if (config.qk_norm) {
@@ -66,8 +74,9 @@ Tensor SelfAttention::Forward(const Tensor& x, const Pass& pass) const {
 }
 
 Mlp::Mlp(const TransformerConfig& config) : activation_(config.activation) {
-  const int64_t up_width = config.mlp_width * (config.activation == Activation::kSwiGlu ? 2 : 1);
-  up_ = AddChild<nn::Linear>("up", config.width, up_width, IntoBranch(config, config.mlp_bias));
+  const std::vector parts(config.activation == Activation::kSwiGlu ? 2 : 1, config.mlp_width);
+  up_ = AddChild<nn::Linear>("up", config.width, config.mlp_width * std::ssize(parts),
+                             IntoBranch(config, config.mlp_bias, parts));
   down_ = AddChild<nn::Linear>("down", config.mlp_width, config.width, OutOfBranch(config, config.mlp_bias));
 }
 
@@ -117,26 +126,32 @@ Transformer::Transformer(const TransformerConfig& config) : config_(config) {
                            : AddChild<nn::Classifier>("head", config.width, config.vocab_size, stddev);
 }
 
-Tensor Transformer::Features(const Tokens& tokens) const {
+Pass Transformer::PassOver(const Tokens& tokens) const {
   const Tensor& ids = tokens.ids;
   INFINI_CHECK(ids.rank() == 2 && ids.numel() > 0, "[transformer] needs ids of shape (batch,length), not {}",
                ids.shape());
   INFINI_CHECK(ids.size(1) <= max_length(),
                "a sequence of {} tokens is longer than the model's context of {}", ids.size(1), max_length());
-  const Tensor positions =
-      tokens.positions.defined() ? tokens.positions : Arange(ids.size(1), DType::kInt64, ids.device());
-
   Pass pass{.packed_positions = tokens.positions, .recomputation = recomputation_};
-  Residual x{.sum = tokens_(ids)};
-  if (rope_) {
-    pass.angles = rope_->AnglesAt(positions);
-  } else {
-    x.sum = x.sum + positions_(positions);
-  }
-  for (const auto& block : *blocks_) {
-    x = recomputation_ == Recomputation::kFull ? Recomputed(block, x, pass) : block(x, pass);
-  }
-  return norm_(x.sum, x.branch).out;
+  if (rope_) pass.angles = rope_->AnglesAt(PositionsOf(tokens));
+  return pass;
+}
+
+Residual Transformer::Embed(const Tokens& tokens) const {
+  const Tensor vectors = tokens_(tokens.ids);
+  return {positions_ ? vectors + positions_(PositionsOf(tokens)) : vectors};
+}
+
+Residual Transformer::RunBlock(int64_t index, const Residual& x, const Pass& pass) const {
+  const nn::Child<Block>& block = (*blocks_)[index];
+  return pass.recomputation == Recomputation::kFull ? Recomputed(block, x, pass) : block(x, pass);
+}
+
+Tensor Transformer::Features(const Tokens& tokens) const {
+  const Pass pass = PassOver(tokens);
+  Residual x = Embed(tokens);
+  for (int64_t i = 0; i < config_.layers; ++i) x = RunBlock(i, x, pass);
+  return Normalize(x);
 }
 
 Tensor Transformer::Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const {

@@ -36,7 +36,7 @@ struct Residual {
 class SelfAttention : public nn::Module {
  public:
   explicit SelfAttention(const TransformerConfig& config);
-  Tensor Forward(const Tensor& x, const Pass& pass) const;
+  virtual Tensor Forward(const Tensor& x, const Pass& pass) const;
 
  private:
   int64_t head_size_;
@@ -48,7 +48,7 @@ class SelfAttention : public nn::Module {
 class Mlp : public nn::Module {
  public:
   explicit Mlp(const TransformerConfig& config);
-  Tensor Forward(const Tensor& x, const Pass& pass) const;
+  virtual Tensor Forward(const Tensor& x, const Pass& pass) const;
 
  private:
   Activation activation_;
@@ -76,6 +76,14 @@ class Transformer : public LanguageModel {
   Tensor Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const override;
   Tensor NextTokenLogits(const Tensor& ids) const override;
 
+  // The units of a forward pass, which a pipeline runs apart.
+  Pass PassOver(const Tokens& tokens) const;
+  Residual Embed(const Tokens& tokens) const;
+  Residual RunBlock(int64_t index, const Residual& x, const Pass& pass) const;
+  Tensor Normalize(const Residual& x) const { return norm_(x.sum, x.branch).out; }
+  const nn::Child<nn::Classifier>& head() const { return head_; }
+
+  Recomputation recomputation() const { return recomputation_; }
   void set_recomputation(Recomputation recomputation) { recomputation_ = recomputation; }
 
   const TransformerConfig& config() const { return config_; }
