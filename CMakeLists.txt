@@ -1,13 +1,17 @@
 cmake_minimum_required(VERSION 3.22)
 project(infini_train VERSION 0.1.0 LANGUAGES C CXX)
 
+include(CMakeDependentOption)
 include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
   find_package(CUDAToolkit 12.5 QUIET)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
 option(USE_CUDA "Build the CUDA back end" ${CUDAToolkit_FOUND})
+cmake_dependent_option(USE_NCCL "Connect ranks on GPUs with NCCL" ON "USE_CUDA;NCCL_INCLUDE_DIR" OFF)
+option(USE_MPI "Join jobs that mpirun or srun starts" ON)
 option(USE_OMP "Run CPU kernels on several threads" ON)
 option(USE_ONEDNN "Multiply CPU matrices with oneDNN; Eigen otherwise" ON)
 option(PROFILE_MODE "For Nsight: always mark kernels as NVTX ranges, with line numbers and without graphs" OFF)

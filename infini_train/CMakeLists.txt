@@ -15,5 +15,6 @@ else()
   target_compile_options(infini_train PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd;-Wno-unknown-pragmas>")
 endif()
 
+add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "infini_train/core/tensor.h"
@@ -16,6 +17,9 @@ struct Transports;
 class PeerError : public Error {
  public:
   using Error::Error;
+
+  // A program that ends with this status tells infini_run to look for the cause in another rank.
+  static constexpr int kExitStatus = 3;
 };
 
 // What kMax and kMin make of a NaN depends on the transport.
@@ -25,10 +29,10 @@ enum class Reduction : uint8_t { kSum, kMax, kMin };
 class [[nodiscard]] Work {
  public:
   Work();  // Already done.
-  Work(std::unique_ptr<Pending> pending, std::vector<Tensor> tensors);
+  explicit Work(std::unique_ptr<Pending> pending);
   Work(Work&& other) noexcept;
   Work& operator=(Work&& other) noexcept;
-  // Waits too, but leaves an error for the group's next operation to throw.
+  // Waits too, unless an exception is on its way, but leaves an error for the group's next operation.
   ~Work();
 
   // On the CPU, blocks until the operation is done, and throws PeerError if it failed or timed out. On a GPU,
@@ -37,7 +41,6 @@ class [[nodiscard]] Work {
 
  private:
   std::unique_ptr<Pending> pending_;
-  std::vector<Tensor> tensors_;
 };
 
 // A tensor on its way to or from a rank of the group.
@@ -64,8 +67,11 @@ class ProcessGroup {
   // Where this rank computes.
   Device device() const { return device_; }
 
-  // Collective, and blocks. The ranks that pass the same `color` form a group, in their present order.
+  // Collective, and blocks. The ranks that pass the same `color` form a group, in their present order, which
+  // lasts as long as the job.
   ProcessGroup Split(int color) const;
+  // This group for CPU tensors only. Those split from it take nothing from a GPU.
+  ProcessGroup OnCpu() const { return {rank_, size_, Device::Cpu(), transports_}; }
 
   Work AllReduce(const Tensor& x, Reduction reduction = Reduction::kSum) const;
   // Changes only the root's `x`.
@@ -92,6 +98,12 @@ class ProcessGroup {
   std::vector<std::string> AllGatherBytes(const std::string& bytes) const;
 
  private:
+  template <typename Call>
+  Work Start(std::string_view name, std::vector<Tensor> tensors, const Call& call) const;
+  void CheckTensor(std::string_view name, const Tensor& x) const;
+  void CheckParts(std::string_view name, const Tensor& whole, const Tensor& part) const;
+  void CheckRank(std::string_view name, int rank) const;
+
   int rank_ = 0;
   int size_ = 1;
   Device device_;

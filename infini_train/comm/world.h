@@ -7,6 +7,8 @@
 
 namespace infini_train::comm {
 
+inline constexpr int kMaxRanks = 1024;
+
 struct WorldOptions {
   // As for Device::Parse. With "cuda", or "auto" where there is a GPU, a machine's ranks take its GPUs in
   // turn.
@@ -27,5 +29,7 @@ void RunRanks(const WorldOptions& options, const std::function<void(const Proces
 
 // How often the launcher has restarted this job after a failure. A restarted program should resume.
 int RestartCount();
+// The same for all ranks and restarts of one launch. Empty unless infini_run or torchrun has named the job.
+std::string JobId();
 
 }  // namespace infini_train::comm

@@ -6,6 +6,7 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
+#include "infini_train/comm/process_group.h"
 #include "infini_train/core/error.h"
 
 DECLARE_bool(help);
@@ -45,7 +46,7 @@ int RunProgram(int argc, char** argv, std::string_view usage, std::string_view f
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "error: {}\n", error.what());
-    return 1;
+    return dynamic_cast<const comm::PeerError*>(&error) != nullptr ? comm::PeerError::kExitStatus : 1;
   }
 }
 
