@@ -5,7 +5,7 @@ set -euo pipefail
 caller=$PWD
 cd "$(dirname "$0")/.."
 source tools/setup.sh
-build gpt2 llama3 infini_tokenize
+build gpt2 llama3 infini_tokenize infini_run
 
 root=$PWD
 cat README.md docs/*.md infini_train/*/*.h >build/quickstart.txt

@@ -100,7 +100,10 @@ class MeetingHost {
   }
 
   std::string ObjectionTo(const Hello& hello) const {
-    if (hello.job != HelloFrom(meeting_).job) return "it belongs to another job";
+    if (hello.job != HelloFrom(meeting_).job) {
+      return fmt::format("another job is meeting there; the {}s of a job have the same {}", meeting_.noun,
+                         meeting_.identity);
+    }
     if (hello.size != meeting_.size || hello.member < 1 || hello.member >= meeting_.size) {
       return fmt::format("the job there has {} {}s", meeting_.size, meeting_.noun);
     }

@@ -17,7 +17,9 @@ struct Meeting {
   int member = 0;
   int size = 1;
   Timeout timeout{};
-  std::string_view noun = "rank";  // For messages.
+  // For messages: what a member is called, and what those of one job have in common.
+  std::string_view noun = "rank";
+  std::string_view identity = "launcher, or else the same command line";
 };
 
 // Returns once all have come: for member 0 a connection to each of the others, in order, and for those the
