@@ -1,6 +1,9 @@
 #pragma once
 
+#include <vector>
+
 #include "infini_train/data/tokenizer.h"
+#include "infini_train/generate/multiple_choice.h"
 #include "infini_train/models/transformer.h"
 #include "infini_train/train/reporter.h"
 
@@ -13,6 +16,9 @@ void StoreForInference(const nn::Module& model, DType dtype);
 // Applies --quantize to the loaded model.
 void QuantizeIfAsked(nn::Module& model);
 
+// Fails if a tokenizer has made an id that the model lacks.
+void CheckVocabulary(const generate::Ids& ids, const models::TransformerConfig& config);
+
 // Reports the perplexity that goes with a validation loss.
 void ReportPerplexity(double loss, train::Reporter& reporter);
 
@@ -23,6 +29,9 @@ class Examiner {
   Examiner(const data::Tokenizer* tokenizer, const models::TransformerConfig& config);
 
   void Report(const models::LanguageModel& model, DType dtype, int64_t step, train::Reporter& reporter) const;
+
+ private:
+  std::vector<generate::Choices> questions_;
 };
 
 }  // namespace infini_train::example

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "infini_train/autograd/saved.h"
+#include "infini_train/models/kv_cache.h"
+#include "infini_train/nn/decoding.h"
 #include "infini_train/ops/ops.h"
 
 namespace infini_train::models {
@@ -20,7 +22,14 @@ nn::LinearOptions OutOfBranch(const TransformerConfig& config, bool bias) {
 }
 
 // A swapped-in layer has a Forward of its own, which a fused op would bypass.
-bool IsPlain(const nn::Linear& layer) { return typeid(layer) == typeid(nn::Linear); }
+template <typename Layer>
+bool IsPlain(const Layer& layer) {
+  return typeid(layer) == typeid(Layer);
+}
+
+Tensor Project(const nn::Child<nn::Linear>& layer, const Tensor& x, const Pass& pass) {
+  return pass.is_step ? nn::Decode(*layer, x) : layer(x);
+}
 
 Tensor PositionsOf(const Tokens& tokens) {
   return tokens.positions.defined() ? tokens.positions
@@ -63,14 +72,32 @@ SelfAttention::SelfAttention(const TransformerConfig& config)
 }
 
 Tensor SelfAttention::Forward(const Tensor& x, const Pass& pass) const {
-  Tensor qkv = Reshape(qkv_(x), {x.size(0), x.size(1), -1, head_size_});
+  return Attend(Project(qkv_, x, pass), pass);
+}
+
+Residual SelfAttention::Step(const nn::Norm& norm, const Residual& x, const Pass& pass) const {
+  const Normed qkv = nn::Decode(*qkv_, norm, x.sum, x.branch);
+  return {qkv.sum, Attend(qkv.out, pass)};
+}
+
+Tensor SelfAttention::Attend(const Tensor& packed, const Pass& pass) const {
+  const int64_t batch = packed.size(0), length = packed.size(1);
+  Tensor qkv = Reshape(packed, {batch, length, -1, head_size_});
   const int64_t kv_heads = qkv.size(2) / (group_ + 2);
   if (q_norm_) {
     const std::vector<Tensor> parts = Split(qkv, {group_ * kv_heads, kv_heads, kv_heads}, 2);
     qkv = Cat({q_norm_(parts[0]), k_norm_(parts[1]), parts[2]}, 2);
   }
-  if (pass.angles) qkv = Rope(qkv, kv_heads, *pass.angles);
-  return out_(Reshape(CausalAttention(qkv, kv_heads, pass.packed_positions), {x.size(0), x.size(1), -1}));
+  Tensor mixed;
+  if (pass.is_step) {
+    mixed = pass.cache->Of(*this, qkv, kv_heads)
+                .Attend(qkv, pass.packed_positions, pass.angles, pass.cache->owners);
+  } else {
+    if (pass.angles) qkv = Rope(qkv, kv_heads, *pass.angles);
+    if (pass.cache != nullptr) pass.cache->StorePrompts(*this, qkv, kv_heads);
+    mixed = CausalAttention(qkv, kv_heads, pass.packed_positions);
+  }
+  return Project(out_, Reshape(mixed, {batch, length, -1}), pass);
 }
 
 Mlp::Mlp(const TransformerConfig& config) : activation_(config.activation) {
@@ -81,6 +108,7 @@ Mlp::Mlp(const TransformerConfig& config) : activation_(config.activation) {
 }
 
 Tensor Mlp::Forward(const Tensor& x, const Pass& pass) const {
+  if (pass.is_step) return nn::Decode(*down_, Activate(nn::Decode(*up_, x), activation_));
   const bool selective = pass.recomputation == Recomputation::kSelective;
   const nn::Linear &up = *up_, &down = *down_;
   if (!selective && IsPlain(up) && IsPlain(down)) {
@@ -98,6 +126,11 @@ Tensor Mlp::Forward(const Tensor& x, const Pass& pass) const {
   return down_(active);
 }
 
+Residual Mlp::Step(const nn::Norm& norm, const Residual& x) const {
+  const Normed active = nn::Decode(*up_, norm, x.sum, x.branch, activation_);
+  return {active.sum, nn::Decode(*down_, active.out)};
+}
+
 Block::Block(const TransformerConfig& config)
     : attention_norm_(AddChild<nn::Norm>("attention_norm", config.width, NormOf(config))),
       attention_(AddChild<SelfAttention>("attention", config)),
@@ -105,6 +138,8 @@ Block::Block(const TransformerConfig& config)
       mlp_(AddChild<Mlp>("mlp", config)) {}
 
 Residual Block::Forward(const Residual& x, const Pass& pass) const {
+  if (pass.is_step && IsPlain(*attention_) && IsPlain(*mlp_))
+    return mlp_->Step(*mlp_norm_, attention_->Step(*attention_norm_, x, pass));
   const Normed before_attention = attention_norm_(x.sum, x.branch);
   const Normed before_mlp = mlp_norm_(before_attention.sum, attention_(before_attention.out, pass));
   return {before_mlp.sum, mlp_(before_mlp.out, pass)};
@@ -130,9 +165,13 @@ Pass Transformer::PassOver(const Tokens& tokens) const {
   const Tensor& ids = tokens.ids;
   INFINI_CHECK(ids.rank() == 2 && ids.numel() > 0, "[transformer] needs ids of shape (batch,length), not {}",
                ids.shape());
-  INFINI_CHECK(ids.size(1) <= max_length(),
+  // Prompts for a cache are packed, and only each alone must fit.
+  INFINI_CHECK(ids.size(1) <= max_length() || tokens.cache != nullptr,
                "a sequence of {} tokens is longer than the model's context of {}", ids.size(1), max_length());
-  Pass pass{.packed_positions = tokens.positions, .recomputation = recomputation_};
+  Pass pass{.packed_positions = tokens.positions,
+            .recomputation = tokens.cache != nullptr ? Recomputation::kNone : recomputation_,
+            .cache = tokens.cache,
+            .is_step = tokens.cache != nullptr && tokens.cache->prompts.empty()};
   if (rope_) pass.angles = rope_->AnglesAt(PositionsOf(tokens));
   return pass;
 }
@@ -147,11 +186,23 @@ Residual Transformer::RunBlock(int64_t index, const Residual& x, const Pass& pas
   return pass.recomputation == Recomputation::kFull ? Recomputed(block, x, pass) : block(x, pass);
 }
 
-Tensor Transformer::Features(const Tokens& tokens) const {
+Residual Transformer::RunBlocks(const Tokens& tokens) const {
   const Pass pass = PassOver(tokens);
   Residual x = Embed(tokens);
   for (int64_t i = 0; i < config_.layers; ++i) x = RunBlock(i, x, pass);
-  return Normalize(x);
+  return x;
+}
+
+Tensor Transformer::Logits(const Residual& x, const Tensor& places) const {
+  const auto rows = [&](const Tensor& stream) {
+    const Tensor all = Reshape(stream, {-1, stream.size(-1)});
+    return places.defined() ? Embedding(places, all) : all;
+  };
+  return nn::Decode(*head_, *norm_, rows(x.sum), rows(x.branch));
+}
+
+Tensor Transformer::LogitsAt(const Tokens& tokens, const Tensor& places) const {
+  return Logits(RunBlocks(tokens), places);
 }
 
 Tensor Transformer::Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const {

@@ -25,6 +25,10 @@ struct Pass {
   Tensor packed_positions;
   std::optional<RopeAngles> angles;
   Recomputation recomputation = Recomputation::kNone;
+  KvCache* cache = nullptr;
+  // Whether each row is one more token after those in the cache. Then the kernels' number is much of the
+  // cost.
+  bool is_step = false;
 };
 
 // The residual stream is `sum + branch`. The next norm does that addition, in the same pass.
@@ -37,8 +41,13 @@ class SelfAttention : public nn::Module {
  public:
   explicit SelfAttention(const TransformerConfig& config);
   virtual Tensor Forward(const Tensor& x, const Pass& pass) const;
+  // A decode step's Forward of norm(x), with the norm in the first product's kernel.
+  Residual Step(const nn::Norm& norm, const Residual& x, const Pass& pass) const;
 
  private:
+  // All that follows the first product.
+  Tensor Attend(const Tensor& packed, const Pass& pass) const;
+
   int64_t head_size_;
   int64_t group_;  // Query heads for each key head.
   nn::Child<nn::Linear> qkv_, out_;
@@ -49,6 +58,8 @@ class Mlp : public nn::Module {
  public:
   explicit Mlp(const TransformerConfig& config);
   virtual Tensor Forward(const Tensor& x, const Pass& pass) const;
+  // As SelfAttention's.
+  Residual Step(const nn::Norm& norm, const Residual& x) const;
 
  private:
   Activation activation_;
@@ -75,12 +86,15 @@ class Transformer : public LanguageModel {
   Tensor Forward(const Tokens& tokens) const { return head_(Features(tokens)); }
   Tensor Loss(const Tokens& tokens, const Tensor& targets, Reduction reduction) const override;
   Tensor NextTokenLogits(const Tensor& ids) const override;
+  Tensor LogitsAt(const Tokens& tokens, const Tensor& places) const override;
 
   // The units of a forward pass, which a pipeline runs apart.
   Pass PassOver(const Tokens& tokens) const;
   Residual Embed(const Tokens& tokens) const;
   Residual RunBlock(int64_t index, const Residual& x, const Pass& pass) const;
   Tensor Normalize(const Residual& x) const { return norm_(x.sum, x.branch).out; }
+  // The end of LogitsAt.
+  Tensor Logits(const Residual& x, const Tensor& places) const;
   const nn::Child<nn::Classifier>& head() const { return head_; }
 
   Recomputation recomputation() const { return recomputation_; }
@@ -91,7 +105,8 @@ class Transformer : public LanguageModel {
   double TrainingFlopsPerToken(int64_t length) const override;
 
  private:
-  Tensor Features(const Tokens& tokens) const;
+  Residual RunBlocks(const Tokens& tokens) const;
+  Tensor Features(const Tokens& tokens) const { return Normalize(RunBlocks(tokens)); }
 
   TransformerConfig config_;
   Recomputation recomputation_ = Recomputation::kNone;

@@ -51,11 +51,15 @@ class CpuBackend final : public Backend {
 
 Backend* RegisterCpuBackend() {
   kernels::cpu::RegisterAttention();
+  kernels::cpu::RegisterCachedAttention();
   kernels::cpu::RegisterCrossEntropy();
   kernels::cpu::RegisterElementwise();
   kernels::cpu::RegisterEmbedding();
   kernels::cpu::RegisterMatmul();
+  kernels::cpu::RegisterMatvec();
   kernels::cpu::RegisterNorm();
+  kernels::cpu::RegisterQuantize();
+  kernels::cpu::RegisterSample();
   kernels::cpu::RegisterSum();
   return new kernels::cpu::CpuBackend;
 }

@@ -192,12 +192,16 @@ IndexFault* FaultSlotOf(Device device) { return CudaBackend::Instance().GpuAt(de
 
 Backend* RegisterCudaBackend() {
   kernels::cuda::RegisterAttention();
+  kernels::cuda::RegisterCachedAttention();
   kernels::cuda::RegisterCrossEntropy();
   kernels::cuda::RegisterElementwise();
   kernels::cuda::RegisterEmbedding();
   kernels::cuda::RegisterMappedProduct();
   kernels::cuda::RegisterMatmul();
+  kernels::cuda::RegisterMatvec();
   kernels::cuda::RegisterNorm();
+  kernels::cuda::RegisterQuantize();
+  kernels::cuda::RegisterSample();
   kernels::cuda::RegisterSum();
   return &kernels::cuda::CudaBackend::Instance();
 }

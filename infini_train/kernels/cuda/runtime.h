@@ -28,12 +28,16 @@ IndexFault* FaultSlotOf(Device device);
 
 // One function for each file of kernels, called by RegisterCudaBackend.
 void RegisterAttention();
+void RegisterCachedAttention();
 void RegisterCrossEntropy();
 void RegisterElementwise();
 void RegisterEmbedding();
 void RegisterMappedProduct();
 void RegisterMatmul();
+void RegisterMatvec();
 void RegisterNorm();
+void RegisterQuantize();
+void RegisterSample();
 void RegisterSum();
 
 }  // namespace infini_train::kernels::cuda
