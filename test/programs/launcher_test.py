@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from program_support import GPT2, has_gpu
+from program_support import GPT2
 
 INFINI_RUN = str(GPT2.with_name("infini_run"))
 BENCH = str(GPT2.with_name("collectives_bench"))
@@ -116,7 +116,8 @@ class CollectivesTest(LauncherTestCase):
 
     @unittest.skipUnless(shutil.which("mpirun"), "no mpirun")
     def test_mpirun(self) -> None:
-        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "-n", "4"]
+        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "4"]
+        mpirun += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
         self.assert_right(self.spawn([*mpirun, *CHECK, "--counts=1,70001"]), 4)
 
     @unittest.skipUnless(TORCHRUN.exists(), "no torchrun")
@@ -124,8 +125,9 @@ class CollectivesTest(LauncherTestCase):
         torchrun = [str(TORCHRUN), "--no-python", "--nproc_per_node=3", f"--master_port={self.port}"]
         self.assert_right(self.spawn([*torchrun, "--master_addr=127.0.0.1", *CHECK]), 3)
 
-    @unittest.skipUnless(has_gpu(), "no GPU")
     def test_nccl(self) -> None:
+        if "is not available" in self.spawn([*CHECK, "--device=cuda"]).communicate()[1]:
+            self.skipTest("no GPU")
         self.assert_right(self.launch([*CHECK, "--device=cuda"], nproc_per_node=3), 3)
 
 
