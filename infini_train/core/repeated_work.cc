@@ -77,6 +77,8 @@ void RepeatedWork::Record() {
   for (const auto& [storage, is_written] : written) {
     kept_.push_back({storage, HasFreshMirror(*storage) ? storage->mirror().storage : nullptr, is_written});
   }
+  std::erase_if(copies_,
+                [&](const Copy& noted) { return noted.copy.expired() || written[noted.copy.lock()]; });
 }
 
 bool RepeatedWork::IsReplayable() const {
@@ -111,9 +113,7 @@ void RepeatedWork::NoteUse(const std::shared_ptr<Storage>& storage, bool writes)
 }
 
 void RepeatedWork::NoteCopy(const std::shared_ptr<Storage>& original, const std::shared_ptr<Storage>& copy) {
-  const auto writes_copy = [&](const Use& use) { return use.written && use.storage.lock() == copy; };
-  if (IsRecording() && std::none_of(running_->uses_.rbegin(), running_->uses_.rend(), writes_copy))
-    running_->copies_.push_back({original, original->version()});
+  if (IsRecording()) running_->copies_.push_back({original, copy, original->version()});
 }
 
 void RepeatedWork::NoteHostExchange() {

@@ -52,9 +52,9 @@ class RepeatedWork {
     std::shared_ptr<Storage> mirror;  // If the graph relies on it being up to date.
     bool written;
   };
-  // A copy that the graph reads and does not make, so that it holds only while the original is unchanged.
+  // Unless the graph makes the copy itself, it holds only while the original is unchanged.
   struct Copy {
-    std::weak_ptr<Storage> original;
+    std::weak_ptr<Storage> original, copy;
     uint64_t version;
   };
 

@@ -33,6 +33,8 @@ Tensor AsBlasBatch(const Tensor& x) {
 void Copy(const Tensor& to, const Tensor& from) {
   INFINI_CHECK(BroadcastShapes("copy", to.shape(), from.shape()) == to.shape(),
                "[copy] shape {} does not fit into {}", from.shape(), to.shape());
+  INFINI_CHECK(!IsFloat8(to.dtype()) && !IsFloat8(from.dtype()),
+               "[copy] float8 is only for Autocast's products");
   if (to.numel() == 0) return;
   if (to.device() == from.device()) {
     kernels::copy(to.device(), to, from);
@@ -131,8 +133,9 @@ void MatmulInto(const Destination& out, const Tensor& a, const Tensor& b, const 
     if (bias.defined()) Write({out.tensor, true}, bias);
     return;
   }
-  if (out.tensor.dtype() != a.dtype() && out.tensor.dtype() != Widen(a.dtype())) {
-    const Tensor product = a.NewEmpty(out.tensor.shape());
+  const DType dtype = IsFloat8(a.dtype()) ? DType::kBFloat16 : a.dtype();
+  if (out.tensor.dtype() != dtype && out.tensor.dtype() != Widen(dtype)) {
+    const Tensor product = Tensor::Empty(out.tensor.shape(), dtype, a.device());
     MatmulInto({product}, a, b, bias);
     return Write(out, product);
   }

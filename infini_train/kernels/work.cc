@@ -17,7 +17,8 @@ Work SumWork(const SumArgs& args) { return Traffic({args.out.tensor, args.in}); 
 Work MatmulWork(const MatmulArgs& args) {
   const Tensor& out = args.out.tensor;
   return {.flops = 2.0 * out.numel() * args.a.size(2),
-          .detail = fmt::format("{}x{}x{}", out.size(0) * out.size(1), args.a.size(2), out.size(2))};
+          .detail = fmt::format("{}x{}x{}{}", out.size(0) * out.size(1), args.a.size(2), out.size(2),
+                                IsFloat8(args.a.dtype()) ? " float8" : "")};
 }
 
 Work EmbeddingWork(const Tensor& out, const Tensor& /*table*/, const Tensor& ids) {
@@ -44,7 +45,8 @@ Work AttentionBackwardWork(const Qkv& /*grad*/, const Tensor& /*out_grad*/, cons
 }
 
 Work CrossEntropyWork(const CrossEntropyArgs& args) {
-  return Traffic({args.logits, args.grad_scale != 0 ? args.logits : Tensor()});
+  const Tensor& grad = args.float8_grad.defined() ? args.float8_grad : args.logits;
+  return Traffic({args.logits, args.grad_scale != 0 ? grad : Tensor()});
 }
 
 }  // namespace infini_train::kernels

@@ -38,6 +38,11 @@ Linear::Linear(const std::vector<Parameter>& weight_and_bias)
 
 Tensor Linear::Forward(const Tensor& x) const { return infini_train::Linear(x, weight_, bias_); }
 
+std::optional<LinearWeights> Linear::Weights() const {
+  if (typeid(*this) != typeid(Linear)) return std::nullopt;
+  return LinearWeights{weight_, bias_};
+}
+
 Embedding::Embedding(int64_t rows, int64_t width, double stddev, int64_t row_multiple)
     : Embedding(TableWeight(rows, width, stddev, row_multiple)) {}
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "infini_train/nn/module.h"
+#include "infini_train/ops/linear_weights.h"
 #include "infini_train/ops/loss.h"
 #include "infini_train/ops/norm.h"
 
@@ -21,6 +22,9 @@ class Linear : public Module {
   Linear(int64_t inputs, int64_t outputs, const LinearOptions& options = {});
 
   virtual Tensor Forward(const Tensor& x) const;
+
+  // What Forward multiplies by, for an op that fuses the layer with others. Nothing if Forward does more.
+  virtual std::optional<LinearWeights> Weights() const;
 
   // (outputs, inputs)
   const Tensor& weight() const { return weight_; }

@@ -21,6 +21,7 @@ class AdaptedLinear final : public Linear {
         lora_(AddChild<LoraAdapters>("lora", base.Parameters()[0], ranges, options)) {}
 
   Tensor Forward(const Tensor& x) const override { return lora_(x, weight(), bias()); }
+  std::optional<LinearWeights> Weights() const override { return lora_->Adapted(weight(), bias()); }
 
  private:
   Child<LoraAdapters> lora_;
@@ -80,7 +81,7 @@ LoraAdapters::LoraAdapters(const Parameter& weight, const std::vector<RowRange>&
 }
 
 Tensor LoraAdapters::Forward(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
-  return merged_ ? infini_train::Linear(x, weight, bias) : LoraLinear(x, weight, bias, update_);
+  return infini_train::Linear(x, Adapted(weight, bias));
 }
 
 Tensor LoraAdapters::MergedWith(const Tensor& weight) const {

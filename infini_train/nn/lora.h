@@ -26,6 +26,10 @@ class LoraAdapters : public Module {
   LoraAdapters(const Parameter& weight, const std::vector<RowRange>& ranges, const LoraOptions& options);
 
   Tensor Forward(const Tensor& x, const Tensor& weight, const Tensor& bias) const;
+  // The layer's weights, with the update unless that has been merged into them.
+  LinearWeights Adapted(const Tensor& weight, const Tensor& bias) const {
+    return {weight, bias, merged_ ? LowRankUpdate() : update_};
+  }
 
   const LoraOptions& options() const { return options_; }
   const LowRankUpdate& update() const { return update_; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "infini_train/core/tensor.h"
+#include "infini_train/ops/linear_weights.h"
 
 namespace infini_train {
 
@@ -8,11 +8,6 @@ namespace infini_train {
 enum class Activation { kGeluTanh, kGelu, kRelu, kSwiGlu };
 
 Tensor Activate(const Tensor& x, Activation activation);
-
-struct LinearWeights {
-  Tensor weight;
-  Tensor bias;  // Optional
-};
 
 // Linear(Activate(Linear(x, up)), down). The activation and its gradient are worked out as the products
 // beside them write their results, which saves their passes over memory.

@@ -2,6 +2,7 @@
 
 #include "infini_train/autograd/graph.h"
 #include "infini_train/kernels/raw.h"
+#include "infini_train/ops/projection.h"
 
 namespace infini_train {
 namespace {
@@ -68,26 +69,19 @@ DType CheckLinear(std::string_view op, const Tensor& x, const Tensor& weight, co
   return ProductDType(op, x, weight);
 }
 
-void LinearBackward(Gradients& grads, const Tensor& out_grad, const Tensor& x, const Tensor& weight) {
-  if (grads.Needs(0)) {
-    const auto [x_grad, accumulate] = grads.Into(0);
-    raw::MatmulInto({raw::Rows(x_grad), accumulate}, out_grad, weight);
-  }
-  if (grads.Needs(1)) raw::MatmulInto(grads.Into(1), raw::Transpose(out_grad), x);
+Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return Linear(x, LinearWeights{weight, bias});
 }
 
-Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const DType dtype = CheckLinear("linear", x, weight, bias);
-  const Tensor rows = raw::Rows(raw::Cast(x, dtype));
-  const Tensor matrix = raw::CastWeight(weight, dtype);
-  Tensor out = rows.NewEmpty(x.shape().With(-1, weight.size(0)));
-  raw::MatmulInto({raw::Rows(out)}, rows, raw::Transpose(matrix), bias);
-
-  Record("linear", {x, weight, bias}, {out},
-         [x = Saved(weight.requires_grad() ? rows : Tensor()), weight = Saved(matrix)](Gradients& grads) {
-           const Tensor grad = raw::Rows(grads.output());
-           LinearBackward(grads, grad, *x, *weight);
-           grads.Add(2, grad);
+Tensor Linear(const Tensor& x, const LinearWeights& weights) {
+  Projection layer("linear", x, weights, 1, x.numel() > 0 && Projection::AllowsFloat8(weights));
+  Tensor out = Tensor::Empty(x.shape().With(-1, weights.weight.size(0)), layer.dtype(), x.device());
+  raw::ProductInto({out}, layer.Forward(raw::Rows(x)));
+  Record("linear", {x, weights.weight, weights.bias, weights.update.a, weights.update.b}, {out},
+         [layer = std::move(layer)](Gradients& grads) {
+           const Projection::Gradient grad = layer.Backward(grads, raw::Rows(grads.output()));
+           if (grads.Needs(0)) raw::ProductInto(grads.Into(0), layer.InputGrad(grad));
+           layer.WriteWeightGrads(grads, grad);
          });
   return out;
 }

@@ -1,11 +1,12 @@
 #include "infini_train/ops/loss.h"
 
 #include "infini_train/autograd/graph.h"
-#include "infini_train/kernels/raw.h"
+#include "infini_train/kernels/mapped_product.h"
 #include "infini_train/ops/elementwise.h"
 #include "infini_train/ops/embedding.h"
 #include "infini_train/ops/linear.h"
 #include "infini_train/ops/reduce.h"
+#include "infini_train/ops/weight_matrix.h"
 
 // Both ops work out their gradients during the forward pass, while the logits are at hand, for an output
 // gradient of kGradScale. Backward only rescales them.
@@ -54,6 +55,31 @@ void ScoreRows(kernels::CrossEntropyArgs args, const std::optional<ClassShard>& 
   raw::Write({args.losses, true}, args.log_sum_exp);
 }
 
+// ScoreRows for logits that have yet to be multiplied out. Returns any scales that the gradient's rows lack.
+Tensor ScoreProduct(const kernels::CrossEntropyArgs& args, const kernels::Product& logits,
+                    const std::optional<ClassShard>& shard) {
+  Tensor row_scales;
+  if (shard) {
+    raw::ProductInto({args.logits}, logits);
+    ScoreRows(args, shard);
+  } else {
+    kernels::product_cross_entropy(args.logits.device(), args, logits, row_scales);
+  }
+  return row_scales;
+}
+
+Tensor ScaleRows(const Tensor& out, const Tensor& x, const Tensor& scales) {
+  raw::MapInto(kernels::Mul(), {out, x, scales});
+  return out;
+}
+
+// Room for the logits' gradient in float8. Times kGradScale, it suits E5M2 as it is.
+Tensor PlainCodes(const Tensor& logits) {
+  Tensor codes = raw::EmptyFloat8(logits.shape(), DType::kFloat8E5M2, logits.device());
+  raw::Fill(raw::UnitOf(codes), 1);
+  return codes;
+}
+
 void AddRescaled(Gradients& grads, int input, const Tensor& scaled_grad) {
   if (!grads.Needs(input)) return;
   const auto [grad, accumulate] = grads.Into(input);
@@ -66,9 +92,10 @@ Tensor Reduce(const Tensor& sum, const kernels::CrossEntropyArgs& args, Reductio
   return sum / Sum(raw::Map(kernels::IsNotNegative(), raw::Cast(args.targets, sum.dtype())));
 }
 
-// Equal chunks of whole 128-row tiles. The products reach full speed at 4096 rows.
-int64_t DefaultChunkRows(int64_t rows, int64_t columns) {
-  const int64_t most = std::max<int64_t>((int64_t{1} << 27) / columns, 4096);
+// Equal chunks of whole 128-row tiles. Each adds to the whole of the weight's gradient, which takes 4096 rows
+// to pay for.
+int64_t DefaultChunkRows(int64_t rows, int64_t columns, bool trains_weight) {
+  const int64_t most = std::max<int64_t>((int64_t{1} << 27) / columns, trains_weight ? 4096 : 2048);
   return RoundUp(CeilDiv(rows, CeilDiv(rows, most)), 128);
 }
 
@@ -96,22 +123,42 @@ Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& t
       PlanLoss(x, columns, targets, options, autograd::IsRecording({x, weight}));
   INFINI_CHECK(count > 0 && chunk_rows.value_or(1) > 0,
                "[linear_cross_entropy] needs at least one row, and one in a chunk");
-  const int64_t chunk = std::min(count, chunk_rows.value_or(DefaultChunkRows(count, columns)));
+  const int64_t chunk =
+      std::min(count, chunk_rows.value_or(DefaultChunkRows(count, columns, autograd::IsRecording({weight}))));
 
   const Tensor rows = raw::Rows(raw::Cast(x, dtype));
-  const Tensor matrix = raw::CastWeight(weight, dtype);
+  const WeightMatrix matrix(raw::CastWeight(weight, dtype), autograd::IsRecording({weight}),
+                            Float8LayerOf(weight));
   const Tensor logits = rows.NewEmpty({chunk, columns});
+  const Tensor float8_grad =
+      matrix.float8() != nullptr && args.grad_scale != 0 ? PlainCodes(logits) : Tensor();
   const Tensor x_grad = autograd::IsRecording({x}) ? rows.NewEmpty(rows.shape()) : Tensor();
-  const Tensor weight_grad =
-      autograd::IsRecording({weight}) ? args.losses.NewEmpty(weight.shape()) : Tensor();
+  const Tensor weight_grad = matrix.needs_grad() ? args.losses.NewEmpty(weight.shape()) : Tensor();
   for (int64_t start = 0; start < count; start += chunk) {
     const int64_t length = std::min(chunk, count - start);
     const auto part = [&](const Tensor& whole) { return raw::Narrow(whole, 0, start, length); };
-    const Tensor scores = raw::Narrow(logits, 0, 0, length);
-    raw::MatmulInto({scores}, part(rows), raw::Transpose(matrix));
-    ScoreRows({part(args.losses), scores, part(args.targets), args.classes, args.grad_scale}, options.shard);
-    if (x_grad.defined()) raw::MatmulInto({part(x_grad)}, scores, matrix);
-    if (weight_grad.defined()) raw::MatmulInto({weight_grad, start > 0}, raw::Transpose(scores), part(rows));
+    const auto top = [&](const Tensor& buffer) {
+      return buffer.defined() ? raw::Narrow(buffer, 0, 0, length) : buffer;
+    };
+    const Factor input = matrix.Input(part(rows));
+    const Tensor row_scales = ScoreProduct({.losses = part(args.losses),
+                                            .logits = top(logits),
+                                            .targets = part(args.targets),
+                                            .classes = args.classes,
+                                            .grad_scale = args.grad_scale,
+                                            .float8_grad = top(float8_grad)},
+                                           {input.by_rows, matrix.Forward()}, options.shard);
+    const Tensor grad = top(float8_grad.defined() ? float8_grad : logits);
+    if (x_grad.defined()) {
+      raw::MatmulInto({part(x_grad)}, grad, matrix.Backward());
+      if (row_scales.defined()) ScaleRows(part(x_grad), part(x_grad), row_scales);
+    }
+    if (weight_grad.defined()) {
+      const Tensor scaled = row_scales.defined()
+                                ? ScaleRows(rows.NewEmpty(input.by_rows.shape()), input.by_rows, row_scales)
+                                : input.by_columns;
+      raw::MatmulInto({weight_grad, start > 0}, raw::Transpose(grad), scaled);
+    }
   }
 
   const Tensor sum = Sum(args.losses);

@@ -29,7 +29,7 @@ struct CrossEntropyOptions {
 Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, const CrossEntropyOptions& options = {});
 
 // CrossEntropy(Linear(x, weight), targets), holding the logits of at most `chunk_rows` rows at a time.
-// By default a chunk is 4096 rows, or 2^27 logits if that is more.
+// By default a chunk is 4096 rows, or 2048 for a frozen weight, or 2^27 logits if that is more.
 Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
                           const CrossEntropyOptions& options = {}, std::optional<int64_t> chunk_rows = {});
 

@@ -34,9 +34,13 @@ Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
   const bool recording = autograd::IsRecording({x, branch, weight, bias});
   const Tensor rows = DenseRows(x);
   const Tensor out = Tensor::Empty(x.shape(), autograd::ComputeDType(x.dtype()), x.device());
-  const Tensor sum = branch.defined() ? x.NewEmpty(x.shape()) : Tensor();
-  // Backward needs only the normalised values, which under autocast are half the size of the sum.
-  const Tensor normalized = recording ? out.NewEmpty(rows.shape()) : Tensor();
+  // Beside the rounding of float8 products, that of a 16-bit stream does not show.
+  const bool narrows = branch.defined() && autograd::current_mode.float8 != nullptr;
+  const Tensor sum = branch.defined() ? (narrows ? branch : x).NewEmpty(x.shape()) : Tensor();
+  // Backward needs only the normalised values, which under autocast are half the size of the sum. Where it
+  // can work them out from the result, which the next layer keeps anyway, they take no room at all.
+  const bool weighted = !bias.defined() && out.dtype() == DType::kBFloat16;
+  const Tensor normalized = recording && !weighted ? out.NewEmpty(rows.shape()) : Tensor();
   const Tensor inverse_std = Tensor::Empty({rows.size(0)}, Widen(x.dtype()), x.device());
   const Tensor gain = raw::Contiguous(weight);
   if (x.numel() > 0) {
@@ -55,7 +59,8 @@ Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
   const DType x_dtype = x.dtype();
   const DType branch_dtype = branch.defined() ? branch.dtype() : x_dtype;
   autograd::Record("norm", {x, branch, weight, bias}, {sum, out},
-                   [=, weight = Saved(gain)](Gradients& grads) {
+                   [=, weight = Saved(gain),
+                    normalized = Saved(weighted ? DenseRows(out) : normalized)](Gradients& grads) {
                      Tensor x_grad = grads.output(0);
                      Tensor branch_grad;
                      if (const Tensor& grad = grads.output(1); grad.defined() && grad.numel() > 0) {
@@ -68,10 +73,11 @@ Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
                                                               .bias_grad = grads.Into(3),
                                                               .out_grad = DenseRows(grad),
                                                               .sum_grad = DenseRows(grads.output(0)),
-                                                              .normalized = normalized,
+                                                              .normalized = *normalized,
                                                               .inverse_std = inverse_std,
                                                               .weight = *weight,
-                                                              .center = center});
+                                                              .center = center,
+                                                              .weighted = weighted});
                      }
                      grads.Add(0, x_grad);
                      grads.Add(1, branch_grad.defined() ? branch_grad : x_grad);

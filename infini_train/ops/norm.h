@@ -14,7 +14,7 @@ struct NormOptions {
 };
 
 struct Normed {
-  Tensor sum;  // x + branch, in the dtype of x
+  Tensor sum;  // x + branch, in the dtype of x; with float8 products, in that of the branch
   Tensor out;  // The norm of that sum
 };
 

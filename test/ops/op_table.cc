@@ -62,39 +62,60 @@ void AddSimpleOps(std::vector<OpCase>& table) {
         [](In x) { return Silu(Narrow(x[0], 1, 0, 72)) * Narrow(x[0], 1, 72, 72); }}});
 }
 
+bool SuitFloat8(int64_t inputs, int64_t outputs) { return inputs % 16 == 0 && outputs % 16 == 0; }
+
 // Two adapters, given out of order, with rows between them that have none.
+LowRankUpdate TwoAdapters(const Tensor& a, const Tensor& b) {
+  const int64_t part = b.size(0) / 3;
+  return {a, b, {{3 * part, part}, {0, 2 * part}}, 0.25};
+}
+
+Tensor WithTwoAdapters(const Tensor& weight, const Tensor& a, const Tensor& b) {
+  const int64_t part = b.size(0) / 3, rank = b.size(1);
+  const Tensor last = Matmul(Narrow(b, 0, 0, part), Narrow(a, 0, 0, rank));
+  const Tensor first = Matmul(Narrow(b, 0, part, 2 * part), Narrow(a, 0, rank, rank));
+  return weight + Cat({first, last * 0, last}, 0) * 0.25;
+}
+
 OpCase LoraCase(int64_t rows, int64_t inputs, int64_t part, int64_t rank) {
-  const auto fused = [=](In x) {
-    return LoraLinear(x[0], x[1], x[2], {x[3], x[4], {{3 * part, part}, {0, 2 * part}}, 0.25});
-  };
-  const auto composed = [=](In x) {
-    const Tensor last = Matmul(Narrow(x[4], 0, 0, part), Narrow(x[3], 0, 0, rank));
-    const Tensor first = Matmul(Narrow(x[4], 0, part, 2 * part), Narrow(x[3], 0, rank, rank));
-    return Linear(x[0], x[1] + Cat({first, last * 0, last}, 0) * 0.25, x[2]);
-  };
   return {fmt::format("lora_{}x{}x{}_rank{}", rows, inputs, 4 * part, rank),
           {{2, rows, inputs}, {4 * part, inputs}, {4 * part}, {2 * rank, inputs}, {3 * part, rank}},
-          fused,
-          composed};
+          [](In x) { return LoraLinear(x[0], x[1], x[2], TwoAdapters(x[3], x[4])); },
+          [](In x) { return Linear(x[0], WithTwoAdapters(x[1], x[3], x[4]), x[2]); },
+          SuitFloat8(inputs, 4 * part)};
 }
 
 OpCase LinearCase(int64_t rows, int64_t inputs, int64_t outputs) {
   return {fmt::format("linear_{}x{}x{}", rows, inputs, outputs),
           {{2, rows, inputs}, {outputs, inputs}, {outputs}},
           [](In x) { return Linear(x[0], x[1], x[2]); },
-          [](In x) { return Sum(Reshape(x[0], {2, -1, 1, x[0].size(2)}) * x[1], -1) + x[2]; }};
+          [](In x) { return Sum(Reshape(x[0], {2, -1, 1, x[0].size(2)}) * x[1], -1) + x[2]; },
+          SuitFloat8(inputs, outputs)};
 }
 
-OpCase FeedForwardCase(const char* name, Activation activation, int64_t rows, int64_t width, int64_t inner) {
+// With a `rank`, both layers have adapters.
+OpCase FeedForwardCase(const char* name, Activation activation, int64_t rows, int64_t width, int64_t inner,
+                       int64_t rank = 0) {
   const int64_t hidden = activation == Activation::kSwiGlu ? 2 * inner : inner;
-  const auto up = [=](In x) { return LinearWeights{x[1] / 8, x[2]}; };
-  const auto down = [=](In x) { return LinearWeights{x[3] / 32, x[4]}; };
-  return {fmt::format("feed_forward_{}_{}x{}x{}", name, rows, width, inner),
-          {{rows, width}, {hidden, width}, {hidden}, {width, inner}, {width}},
-          [=](In x) { return FeedForward(x[0], up(x), activation, down(x)); },
-          [=](In x) {
-            return Linear(Activate(Linear(x[0], up(x).weight, x[2]), activation), down(x).weight, x[4]);
-          }};
+  std::vector<Shape> shapes = {{rows, width}, {hidden, width}, {hidden}, {width, inner}, {width}};
+  if (rank > 0) {
+    shapes.insert(shapes.end(),
+                  {{2 * rank, width}, {hidden / 4 * 3, rank}, {2 * rank, inner}, {width / 4 * 3, rank}});
+  }
+  const auto fused = [=](In x) {
+    const auto layer = [&](int i) {
+      return LinearWeights{x[i], x[i + 1], rank > 0 ? TwoAdapters(x[i + 4], x[i + 5]) : LowRankUpdate()};
+    };
+    return FeedForward(x[0] / 8, layer(1), activation, layer(3)) / 32;
+  };
+  const auto composed = [=](In x) {
+    const auto layer = [&](const Tensor& in, int i) {
+      return Linear(in, rank > 0 ? WithTwoAdapters(x[i], x[i + 4], x[i + 5]) : x[i], x[i + 1]);
+    };
+    return layer(Activate(layer(x[0] / 8, 1), activation), 3) / 32;
+  };
+  return {fmt::format("feed_forward_{}_{}x{}x{}_rank{}", name, rows, width, inner, rank), shapes, fused,
+          composed, SuitFloat8(width, inner)};
 }
 
 OpCase EmbeddingCase(int64_t count, int64_t rows, int64_t width) {
@@ -172,7 +193,8 @@ OpCase RopeCase(int64_t half) {
 }
 
 // Every fifth target is left out, and the columns past `classes` are padding.
-void AddLossCases(std::vector<OpCase>& table, int64_t rows, int64_t classes, int64_t columns) {
+void AddLossCases(std::vector<OpCase>& table, int64_t rows, int64_t classes, int64_t columns,
+                  int64_t chunk = 8) {
   const auto targets = [=](In x) {
     std::vector<int64_t> ids = RandomIds({rows}, classes, 2).ToVector<int64_t>();
     for (int64_t i = 1; i < rows; i += 5) ids[i] = -100;
@@ -191,8 +213,9 @@ void AddLossCases(std::vector<OpCase>& table, int64_t rows, int64_t classes, int
   table.push_back(
       {"linear_cross_entropy_" + sizes,
        {{rows, 16}, {columns, 16}},
-       [=](In x) { return LinearCrossEntropy(x[0] / 4, x[1], targets(x), {.classes = classes}, 8); },
-       [=](In x) { return composed(Matmul(x[0] / 4, Transpose(x[1])), x); }});
+       [=](In x) { return LinearCrossEntropy(x[0] / 4, x[1], targets(x), {.classes = classes}, chunk); },
+       [=](In x) { return composed(Matmul(x[0] / 4, Transpose(x[1])), x); },
+       SuitFloat8(16, columns)});
 }
 
 }  // namespace
@@ -203,9 +226,11 @@ const std::vector<OpCase>& OpTable() {
     std::vector<OpCase> table = {LinearCase(1, 1, 1),
                                  LinearCase(7, 13, 5),
                                  LinearCase(64, 96, 160),
+                                 LinearCase(21, 272, 48),
                                  LoraCase(1, 3, 1, 1),
                                  LoraCase(7, 13, 5, 3),
                                  LoraCase(64, 96, 40, 16),
+                                 LoraCase(9, 48, 4, 3),
                                  EmbeddingCase(9, 4, 5),
                                  EmbeddingCase(1500, 37, 520),
                                  AttentionCase(1, 1, 1, 4),
@@ -225,8 +250,11 @@ const std::vector<OpCase>& OpTable() {
     table.insert(table.end(), {FeedForwardCase("gelu", Activation::kGelu, 5, 7, 9),
                                FeedForwardCase("relu", Activation::kRelu, 5, 7, 9),
                                FeedForwardCase("swiglu", Activation::kSwiGlu, 5, 7, 9),
-                               FeedForwardCase("gelu_tanh", Activation::kGeluTanh, 2411, 72, 1576),
-                               FeedForwardCase("swiglu", Activation::kSwiGlu, 2411, 72, 1576)});
+                               FeedForwardCase("gelu", Activation::kGelu, 37, 32, 16),
+                               FeedForwardCase("swiglu", Activation::kSwiGlu, 37, 32, 48, 5),
+                               FeedForwardCase("gelu_tanh", Activation::kGeluTanh, 2411, 144, 1584),
+                               FeedForwardCase("swiglu", Activation::kSwiGlu, 2411, 48, 1584, 8),
+                               LoraCase(1203, 32, 220, 40), LoraCase(1203, 880, 8, 8)});
     for (NormKind kind : {NormKind::kLayer, NormKind::kRms}) {
       table.insert(table.end(), {NormCase(kind, 3, 7, false), NormCase(kind, 2500, 44, true),
                                  NormCase(kind, 33, 768, true), NormCase(kind, 3, 9001, true)});
@@ -234,6 +262,7 @@ const std::vector<OpCase>& OpTable() {
     AddLossCases(table, 7, 5, 5);
     AddLossCases(table, 19, 1001, 1003);
     AddLossCases(table, 11, 20011, 20096);
+    AddLossCases(table, 333, 7001, 7168, 300);
     return table;
   }();
   return all;

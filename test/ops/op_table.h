@@ -18,6 +18,8 @@ struct OpCase {
   OpFunction op;
   // For a fused op: the same function from simple ops.
   OpFunction composition;
+  // Whether its matrices, after the first input, are weights of sizes that float8 takes.
+  bool has_float8 = false;
 };
 
 const std::vector<OpCase>& OpTable();

@@ -1,6 +1,7 @@
 // Checks each row of the op table. float64 on the CPU is held to finite differences and to the op's
 // composition, and every other device and dtype is held to float64 on the CPU.
 
+#include "infini_train/autograd/float8_scaling.h"
 #include "test/ops/op_table.h"
 #include "test/support/tensors.h"
 
@@ -96,13 +97,48 @@ TEST_P(FusedOp, MatchesItsComposition) {
   ExpectAgreement(ValueAndGrads(op.op, InputsOf(op)), ValueAndGrads(op.composition, InputsOf(op)), 1e-11);
 }
 
-std::vector<OpCase> FusedOps() {
-  std::vector<OpCase> fused = OpTable();
-  std::erase_if(fused, [](const OpCase& op) { return !op.composition; });
-  return fused;
+std::vector<OpCase> OpsThat(bool (*qualify)(const OpCase&)) {
+  std::vector<OpCase> chosen;
+  std::ranges::copy_if(OpTable(), std::back_inserter(chosen), qualify);
+  return chosen;
 }
 
-INSTANTIATE_TEST_SUITE_P(, FusedOp, testing::ValuesIn(FusedOps()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, FusedOp,
+                         testing::ValuesIn(OpsThat([](const OpCase& op) { return !!op.composition; })),
+                         testing::PrintToStringParamName());
+
+Tensors InFloat8(const OpCase& op, Device device) {
+  const Tensors inputs = InputsOf(op, DType::kBFloat16, DType::kFloat32, device);
+  std::map<std::string, Tensor> weights;
+  for (size_t i = 1; i < inputs.size(); ++i) weights[std::to_string(i)] = inputs[i];
+  Float8Scaling scaling(weights, device);
+  const Autocast autocast(DType::kBFloat16, &scaling);
+  return ValueAndGrads(op.op, inputs);
+}
+
+using Float8Op = testing::TestWithParam<OpCase>;
+
+// Rounding errs by 2.6% in E4M3 and 5.3% in E5M2, and a gradient meets up to three of one and two of the
+// other.
+TEST_P(Float8Op, IsNearFloat64OnCpu) {
+  const Tensors actual = InFloat8(GetParam(), Device::Cpu());
+  const Tensors exact = ValueAndGrads(GetParam().op, InputsOf(GetParam(), DType::kBFloat16));
+  ExpectAgreement(actual, exact, 0.13);
+  EXPECT_GT(RelativeError(actual[1], exact[1]), 0.02) << "the products were not in float8";
+}
+
+// Sums differ in their last bits, so a few codes do too, and each by a whole step.
+TEST_P(Float8Op, OnCudaMatchesCpu) {
+  SKIP_WITHOUT(Device::Cuda());
+  if (!Describe(Device::Cuda()).fast_float8) GTEST_SKIP() << "this card has no float8";
+  const Tensors actual = InFloat8(GetParam(), Device::Cuda());
+  ExpectAgreement(actual, InFloat8(GetParam(), Device::Cpu()), 0.07);
+  ExpectAgreement(InFloat8(GetParam(), Device::Cuda()), actual, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Float8Op,
+                         testing::ValuesIn(OpsThat([](const OpCase& op) { return op.has_float8; })),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace infini_train

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "infini_train/core/float8.h"
 #include "infini_train/kernels/cpu/parallel.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/softmax.h"
@@ -14,6 +15,7 @@ void CrossEntropyAs(const CrossEntropyArgs& args) {
   const auto* targets = args.targets.data<int64_t>();
   const bool writes_grad = args.grad_scale != 0;
   const Operand logits = writes_grad ? Operand::Output(args.logits) : Operand::Input(args.logits);
+  auto* codes = static_cast<Float8E5M2*>(Operand::Output(args.float8_grad).data);
   T* losses = args.losses.mutable_data<T>();
   T* log_sum_exp = args.log_sum_exp.defined() ? args.log_sum_exp.mutable_data<T>() : nullptr;
 
@@ -21,7 +23,7 @@ void CrossEntropyAs(const CrossEntropyArgs& args) {
     std::vector<T> buffer(columns);
     for (int64_t row = begin; row < end; ++row) {
       const Operand from = logits + row * columns;
-      const Operand to = writes_grad ? from : Operand();
+      const Operand to = writes_grad && codes == nullptr ? from : Operand();
       T* x = StoreTarget(to, buffer.data());
       const int64_t target = targets[row];
       T target_logit = 0;
@@ -49,6 +51,8 @@ void CrossEntropyAs(const CrossEntropyArgs& args) {
       }
       std::fill(x + (target >= 0 ? args.classes : 0), x + columns, 0);
       Store(to, columns, x);
+      if (codes != nullptr)
+        std::transform(x, x + columns, codes + row * columns, [](T value) { return Float8E5M2(value); });
     }
   });
 }

@@ -1,4 +1,5 @@
 #include "infini_train/kernels/cpu/gemm.h"
+#include "infini_train/kernels/cpu/recode.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
 #include "infini_train/kernels/mapped_product.h"
@@ -18,6 +19,8 @@ Matrix<T> MatrixOf(const Tensor& x, const T* data, int64_t index) {
 }
 
 void Matmul(const MatmulArgs& args) {
+  if (IsFloat8(args.a.dtype()))
+    return Matmul({args.out, raw::Dequantized(args.a), raw::Dequantized(args.b), args.bias});
   const Tensor& c = args.out.tensor;
   // oneDNN's kernels do not all honour a batch stride of zero.
   const bool broadcasts = c.size(0) > 1 && (args.a.stride(0) == 0 || args.b.stride(0) == 0);
@@ -48,6 +51,7 @@ void Matmul(const MatmulArgs& args) {
 
 void RegisterMatmul() {
   matmul.Register(DeviceType::kCpu, Matmul);
+  recode.Register(DeviceType::kCpu, Recode);
   RegisterMappedProductsInSteps(DeviceType::kCpu);
 }
 

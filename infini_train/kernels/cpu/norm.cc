@@ -11,6 +11,13 @@ namespace infini_train::kernels::cpu {
 namespace {
 
 template <typename T>
+const T* LoadGains(Operand weight, int64_t width, DType result, T* buffer) {
+  const T* values = Load(weight, width, buffer);
+  for (int64_t i = 0; i < width; ++i) buffer[i] = InvertibleGain(values[i], result);
+  return buffer;
+}
+
+template <typename T>
 void NormAs(const NormArgs& args) {
   const int64_t width = args.x.size(1);
   const auto [out, sum, normalized, x, branch, weight, bias] =
@@ -20,7 +27,7 @@ void NormAs(const NormArgs& args) {
   ParallelFor(args.x.size(0), ChunkOf(width), [&](int64_t begin, int64_t end) {
     std::vector<T> buffer(4 * width);
     T* values = buffer.data();
-    const T* gain = Load(weight, width, values + width);
+    const T* gain = LoadGains(weight, width, out.dtype, values + width);
     const T* shift = Load(bias, width, values + 2 * width);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t start = row * width;
@@ -62,11 +69,15 @@ void NormBackwardAs(const NormBackwardArgs& args) {
     T* result = buffer.data();
     T* weight_share = share_data + begin / chunk * width;
     T* bias_share = weight_share + chunks * width;
-    const T* gain = Load(weight, width, result + width);
+    const T* gain = LoadGains(weight, width, normalized.dtype, result + width);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t start = row * width;
       const T* grad = Load(out_grad + start, width, result + 2 * width);
       const T* unit = Load(normalized + start, width, result + 3 * width);
+      if (args.weighted) {
+        for (int64_t i = 0; i < width; ++i) result[3 * width + i] = unit[i] / gain[i];
+        unit = result + 3 * width;
+      }
       const T* bypass = Load(sum_grad + start, width, result + 4 * width);
       const T mean = args.center ? SumOf<T>(width, [=](int64_t i) { return grad[i] * gain[i]; }) / width : 0;
       const T along = SumOf<T>(width, [=](int64_t i) { return grad[i] * gain[i] * unit[i]; }) / width;

@@ -87,6 +87,7 @@ class CudaBackend final : public Backend {
     const int half_rate = generation == 80 ? 2048 : generation == 90 ? 4096 : generation == 100 ? 8192 : 0;
     return {.name = gpu.name,
             .fast_bfloat16 = true,
+            .fast_float8 = generation >= 89,
             .float32_flops = cycles * (generation == 80 ? 128 : 256),
             .half_flops = cycles * half_rate};
   }

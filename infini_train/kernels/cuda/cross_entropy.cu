@@ -3,7 +3,7 @@
 
 #include <cfloat>
 
-#include "infini_train/kernels/cuda/pack.cuh"
+#include "infini_train/kernels/cuda/float8.cuh"
 #include "infini_train/kernels/cuda/reduce.cuh"
 #include "infini_train/kernels/kernels.h"
 #include "infini_train/kernels/math.h"
@@ -24,6 +24,7 @@ struct LossOperands {
   IndexFault* fault;
   float* log_sum_exp;
   int64_t first_class;
+  uint32_t* float8_grad;  // Four codes to a word, or null.
 };
 
 // The dtype is a template argument because this kernel, unlike most, is short of instructions.
@@ -33,6 +34,17 @@ __global__ void __launch_bounds__(kLossThreads) CrossEntropyKernel(const LossOpe
   __builtin_assume(row.data != nullptr);
   const int64_t target = p.targets[blockIdx.x];
   const int step = blockDim.x * kWidth;
+
+  const auto put_grad = [&](int column, const Pack<kWidth>& x) {
+    if constexpr (kWidth == kVector) {
+      if (p.float8_grad != nullptr) {
+        p.float8_grad[(int64_t{blockIdx.x} * p.columns + column) / 4] =
+            JoinFour<Float8E5M2>(x[0], x[1], x[2], x[3]);
+        return;
+      }
+    }
+    Store(row, column, x);
+  };
 
   const bool is_shard = p.log_sum_exp != nullptr;
   const bool knows_sum = is_shard && p.grad_scale != 0;
@@ -47,7 +59,7 @@ __global__ void __launch_bounds__(kLossThreads) CrossEntropyKernel(const LossOpe
     }
     if (p.grad_scale == 0) return;
     for (int column = threadIdx.x * kWidth; column < p.columns; column += step)
-      Store(row, column, Pack<kWidth>{});
+      put_grad(column, Pack<kWidth>{});
     return;
   }
 
@@ -103,7 +115,7 @@ __global__ void __launch_bounds__(kLossThreads) CrossEntropyKernel(const LossOpe
         x[i][lane] =
             math::Exp(x[i][lane] - row_max) * factor - (column + lane == target_column ? p.grad_scale : 0);
       }
-      if (column < p.columns) Store(row, column, x[i]);
+      if (column < p.columns) put_grad(column, x[i]);
     }
   }
 }
@@ -123,7 +135,7 @@ void CrossEntropy(const CrossEntropyArgs& args) {
                         static_cast<int>(columns), static_cast<int>(args.classes),
                         static_cast<float>(args.grad_scale), FaultSlotOf(device),
                         args.log_sum_exp.defined() ? args.log_sum_exp.mutable_data<float>() : nullptr,
-                        args.first_class});
+                        args.first_class, static_cast<uint32_t*>(Operand::Output(args.float8_grad).data)});
   });
 }
 

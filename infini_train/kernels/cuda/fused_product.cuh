@@ -1,259 +1,273 @@
 #pragma once
 
-#include <cuda.h>
+#include "infini_train/kernels/cuda/product_pipeline.cuh"
+#include "infini_train/kernels/mapped_product.h"
 
-#include "infini_train/kernels/cuda/tile_product.cuh"
-#include "infini_train/kernels/map.h"
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "infini_train/kernels/cuda/hopper.cuh"
-#elif __CUDA_ARCH__ == 900
-#error "Build for Hopper as sm_90a"
-#endif
-
-// A bfloat16 product for Hopper whose sums pass through an elementwise functor on their way to memory.
-//
-// Blocks stay on their multiprocessors and take tiles of 128 x 256 in turn. One thread copies operands into
-// a ring of stages, and two groups of warps multiply 64 rows each. The functor's other inputs follow a
-// tile's operands through the same ring. Two blocks with the same columns form a cluster, and each fetches
-// half of the weights for both.
 namespace infini_train::kernels::cuda {
 
-// The functor F takes kSums values of the product, then one from each other input. With two, they come
-// from the two halves of the product's columns. `kTransposed` says that the weight is (columns, depth).
-template <typename F, int kSums, bool kTransposed>
-struct FusedProduct {
+// A product whose values pass through an elementwise functor on their way to memory. The functor F takes
+// kSums values of the product, then one from each other input. With two, they come from the two halves of
+// the product's columns.
+//
+// `kForward` says that the right operands are transposed weights; there may then be a bias. Left is the type
+// of the left operand.
+template <typename F, int kSums, bool kForward, typename Left>
+class FusedProduct {
+  static constexpr bool kFloat8 = sizeof(Left) == 1;
+  static constexpr bool kQuantizes = kFloat8 && !std::is_same_v<F, Identity>;
+  using Wide = ProductOperands<Left, kForward || kFloat8>;
+  using Narrow = ProductOperands<BFloat16, kForward>;
+  using Value = std::conditional_t<kQuantizes, Float8E4M3, BFloat16>;
+  using Gradient = std::conditional_t<kQuantizes, Float8E5M2, BFloat16>;
+
   static constexpr int kInputs = F::kInputs - kSums;
-  static constexpr int kPanels = 4 / kSums;  // Of each output, per tile.
-  static constexpr int kRows = 2 * kTile;
-  static constexpr int kWarpRows = 16;
-  static constexpr int kThreads = 3 * kTileThreads;
-  static constexpr int kStages = 4;
-  static constexpr int kPanelsPerStage = 6;  // Two of the left operand, then four of the weight.
-  static constexpr int kOutboxPanels = 4;    // Each warp has its rows of two, which it fills in turn.
-  static constexpr int kBarrierOffset = (kStages * kPanelsPerStage + kOutboxPanels) * Panel::kBytes;
-  static constexpr int kSharedBytes = kBarrierOffset + 2 * kStages * 8;
-
-  CUtensorMap left;  // (rows, depth)
-  CUtensorMap weight;
-  CUtensorMap inputs[std::max(kInputs, 1)];  // These and the outputs are (rows, columns).
-  CUtensorMap outputs[kOutputs<F>];
-  bool has_output[kOutputs<F>];
-  const uint32_t* bias;  // Pairs of values, or null.
-  float2* column_sums;   // Of each kWarpRows rows of the first output, or null.
-  int rows, depth, columns;
-};
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-template <typename F, int kSums, bool kTransposed>
-class ProductBlock {
-  using P = FusedProduct<F, kSums, kTransposed>;
-  static constexpr int kInputPanelsPerStage = P::kInputs == 1 ? 2 : 1;  // For each input and group.
+  static constexpr int kGradients = kForward ? 0 : 2;  // Outputs after so many are values, as the inputs are.
+  static constexpr int kPanels = 4 / kSums;            // Of each output, per tile.
+  static constexpr bool kSumsColumns = std::is_same_v<F, Mul>;
 
  public:
-  __device__ explicit ProductBlock(const P& p) : p_(p), base_(__cvta_generic_to_shared(SharedMemory())) {}
+  using Stages = Handover::Stages;
 
-  __device__ void InitBarriers() const {
-    for (int stage = 0; stage < P::kStages; ++stage) {
-      Filled(stage).Init(1);
-      Drained(stage).Init(4);  // Both groups of both blocks.
-    }
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  // Does nothing, and returns false, if the card or the matrices do not suit.
+  static bool TryRun(const MappedProductArgs<F>& args) {
+    if (!Suits(args)) return false;
+    const Tensor& first = args.outputs[0];
+    const Shape shares_shape =
+        first.shape().With(0, Handover::kFinishers * CeilDiv(first.size(0), Tiling::kRows));
+    const Tensor shares = args.column_sums.tensor.defined()
+                              ? Tensor::Empty(shares_shape, DType::kFloat32, first.device())
+                              : Tensor();
+    const FusedProduct work(args, shares);
+    LaunchPipelined(first.device(), work.tiling_.pairs(), work);
+    if (shares.defined()) raw::SumInto(args.column_sums, shares);
+    return true;
   }
 
-  __device__ void Fetch() {
-    for (int pair = blockIdx.x / 2; pair < Pairs(); pair += gridDim.x / 2) {
-      const Corner tile = CornerOf(pair);
-      for (int k = 0; k < p_.depth; k += kTile, ++turn_) {
-        const Barrier filled = Claim(P::kPanelsPerStage);
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          StartPanelCopy<false>(InStage(i), p_.left, tile.row + i * kTile, k, filled);
-          const int panel = blockIdx.x % 2 * 2 + i;
-          const int column = WeightColumn(tile, panel);
-          StartPanelCopy<true>(InStage(2 + panel), p_.weight, kTransposed ? column : k,
-                               kTransposed ? k : column, filled);
-        }
-      }
-      for (int panel = 0; P::kInputs > 0 && panel < P::kPanels; ++turn_) {
-        const Barrier filled = Claim(4);
-        for (const int end = panel + kInputPanelsPerStage; panel < end; ++panel) {
-#pragma unroll
-          for (int i = 0; i < 2 * P::kInputs; ++i) {
-            const int group = i % 2;
-            StartPanelCopy<false>(InStage(InputSlot(group, panel, i / 2)), p_.inputs[i / 2],
-                                  tile.row + group * kTile, tile.column + panel * kTile, filled);
-          }
-        }
-      }
+  __device__ void Fetch(Stages& ring) const {
+    for (int pair = FirstTask(); pair < tiling_.pairs(); pair += TaskStep()) {
+      const Corner tile = tiling_.CornerOf(pair);
+      const auto column_of = [&](int panel) {
+        return tile.column + panel / kPanels * tiling_.columns + panel % kPanels * kTile;
+      };
+      wide_.Fetch(ring, tile.row, column_of);
+      narrow_.Fetch(ring, tile.row, column_of);
     }
   }
 
-  __device__ void Multiply(int group) {
-    for (int pair = blockIdx.x / 2; pair < Pairs(); pair += gridDim.x / 2) {
-      const Corner tile = CornerOf(pair);
-      uint32_t biases[4] =
-          {};  // Loaded now, to be there when the sums are. A lane has two columns of each panel.
+  __device__ void Multiply(Stages& ring) const {
+    const float unit = kFloat8 ? *left_unit_ * *right_unit_ : 1;
+    Handover handover;
+    for (int pair = FirstTask(); pair < tiling_.pairs(); pair += TaskStep()) {
+      WideAccumulator sums;
+      wide_.Multiply(ring, sums);
 #pragma unroll
-      for (int panel = 0; panel < 4; ++panel) {
-        const int column = min(WeightColumn(tile, panel) + 2 * Lane(), kSums * p_.columns - 1);
-        if (kTransposed && p_.bias != nullptr) biases[panel] = p_.bias[column / 2];
-      }
-
-      Accumulator sums[4];
-      __builtin_assume(p_.depth >
-                       0);  // Or ptxas sees a path on which `sums` come from elsewhere, and serialises.
-      for (int k = 0; k < p_.depth; k += kTile, ++turn_) {
-        Filled(turn_).Wait(turn_ / P::kStages);
-        StartWideProduct<kTransposed>(sums, InStage(group), InStage(2), k > 0);
-        AwaitProducts<0>();
-        Release(turn_);
-      }
-      Finish(sums);
-
-      if (kTransposed && p_.bias != nullptr) {
+      for (Accumulator& panel : sums) {
 #pragma unroll
-        for (int panel = 0; panel < 4; ++panel) AddBias(sums[panel], biases[panel]);
+        for (float& sum : panel.values) sum *= unit;
+        Pin(panel);
       }
-#pragma unroll
-      for (int panel = 0; panel < P::kPanels; ++panel) FinishPanel(sums, tile, group, panel);
+      narrow_.AddShallow(ring, sums);
+      handover.Put<BFloat16>(sums);
     }
-    AwaitStores<0>();
+  }
+
+  __device__ void FinishTiles() const {
+    Scaling scaling = ReadScaling();
+    Handover handover;
+    for (int pair = FirstTask(); pair < tiling_.pairs(); pair += TaskStep())
+      FinishTile(handover, tiling_.CornerOf(pair), scaling);
+#pragma unroll
+    for (int i = 0; i < kOutputs<F>; ++i) {
+      if (kQuantizes && outputs_[i].data != nullptr) outputs_[i].range->Note(scaling.largest[i]);
+    }
   }
 
  private:
-  struct Corner {
-    int row, column;
+  struct Matrix {
+    void* data = nullptr;
+    int64_t pitch = 0;
+    float* unit = nullptr;
+    RangeState* range = nullptr;
   };
 
-  __device__ int PairsDown() const { return CeilDiv(p_.rows, 2 * P::kRows); }
-  __device__ int PairsAcross() const { return CeilDiv(p_.columns, P::kPanels * kTile); }
-  __device__ int Pairs() const { return PairsDown() * PairsAcross(); }
+  // For float8: what to multiply by, and the largest size that this thread has given each output.
+  struct Scaling {
+    float inputs[kInputs + 1] = {};
+    float outputs[kOutputs<F>] = {};
+    float largest[kOutputs<F>] = {};
+  };
 
-  // Clusters go down bands of rows before they move right, so those that run at once share operands in L2.
-  __device__ Corner CornerOf(int pair) const {
-    constexpr int kBand = 8;
-    const int top = pair / (kBand * PairsAcross()) * kBand;
-    const int height = min(kBand, PairsDown() - top);
-    const int within = pair - top * PairsAcross();
-    return {(2 * (top + within % height) + static_cast<int>(blockIdx.x % 2)) * P::kRows,
-            within / height * P::kPanels * kTile};
+  // A lane's share of a tile.
+  struct Strip {
+    __device__ bool Has(int row, int panel) const { return row < rows && panel * kTile < columns; }
+
+    int rows, columns;                          // Up to the edges of the matrix.
+    const Value* inputs[std::max(kInputs, 1)];  // In the next row to fetch,
+    Value* outputs[kOutputs<F>];                // and to store.
+    Pack<8> biases[4] = {};
+    Pack<8> sums[kPanels] = {};  // Of the first output.
+  };
+
+  struct Inputs {
+    Eight<Value> panels[kPanels][std::max(kInputs, 1)] = {};
+  };
+
+  static constexpr DType DTypeOfOutput(int i) {
+    return i < kGradients ? DTypeOf<Gradient>() : DTypeOf<Value>();
   }
 
-  __device__ int WeightColumn(Corner tile, int panel) const {
-    return tile.column + panel / P::kPanels * p_.columns + panel % P::kPanels * kTile;
+  static bool Suits(const MappedProductArgs<F>& args) {
+    const auto& [a, b, bias, narrow_a, narrow_b] = args.product;
+    const Tensor& first = args.outputs[0];
+    bool suits = first.numel() >= kLeastPipelinedValues && first.size(1) % 8 == 0 &&
+                 std::ssize(args.inputs) == kInputs && Wide::Suit(a, b) &&
+                 (!narrow_a.defined() || Narrow::Suit(narrow_a, narrow_b)) &&
+                 HasAlignedRows(bias, DType::kBFloat16) && (kForward || !bias.defined()) &&
+                 (kSumsColumns || !args.column_sums.tensor.defined());
+    for (const Tensor& x : args.inputs) suits = suits && HasAlignedRows(x, DTypeOf<Value>());
+    for (int i = 0; i < kOutputs<F>; ++i) suits = suits && HasAlignedRows(args.outputs[i], DTypeOfOutput(i));
+    return suits && CanRunPipelined<FusedProduct>(first.device());
   }
 
-  __device__ static int InputSlot(int group, int panel, int input) {
-    return 2 * group + panel % kInputPanelsPerStage + input;
-  }
-
-  __device__ static void AddBias(Accumulator& sums, uint32_t own_pair) {
-#pragma unroll
-    for (int i = 0; i < Accumulator::kSize; i += 2) {
-      const float2 bias = Separate<BFloat16>(__shfl_sync(kAllLanes, own_pair, Accumulator::Column(i) / 2));
-      sums[i] += bias.x;
-      sums[i + 1] += bias.y;
+  FusedProduct(const MappedProductArgs<F>& args, const Tensor& column_shares)
+      : wide_(args.product.a, args.product.b),
+        tiling_(args.outputs[0].shape(), kPanels * kTile),
+        bias_(Operand::Input(args.product.bias).data),
+        column_shares_(Operand::Output(column_shares)),
+        left_unit_(UnitOfInput(args.product.a)),
+        right_unit_(UnitOfInput(args.product.b)) {
+    if (args.product.narrow_a.defined()) narrow_ = {args.product.narrow_a, args.product.narrow_b};
+    std::ranges::transform(args.inputs, inputs_, [](const Tensor& x) {
+      return Matrix{Operand::Input(x).data, x.stride(0), const_cast<float*>(UnitOfInput(x))};
+    });
+    for (int i = 0; i < kOutputs<F>; ++i) {
+      const Tensor& x = args.outputs[i];
+      if (!x.defined()) continue;
+      outputs_[i] = {x.mutable_data(), x.stride(0), UnitOfOutput(x),
+                     kQuantizes ? RangeState::Of(args.ranges[i]->state) : nullptr};
     }
   }
 
-  __device__ void FinishPanel(const Accumulator (&sums)[4], Corner tile, int group, int panel) {
-    Fragments inputs[std::max(P::kInputs, 1)];
-    if constexpr (P::kInputs > 0) {
-      Filled(turn_).Wait(turn_ / P::kStages);
+  __device__ Scaling ReadScaling() const {
+    Scaling scaling;
 #pragma unroll
-      for (int i = 0; i < P::kInputs; ++i) inputs[i] = LoadFragments(InStage(InputSlot(group, panel, i)));
-    }
-
-    Fragments outputs[kOutputs<F>];
-#pragma unroll
-    for (int word = 0; word < Fragments::kSize; ++word) {
-      const auto results_at = [&](int side) {
-        return Apply(F(), [&](int operand) {
-          if (operand < kSums) return sums[panel + operand * P::kPanels][2 * word + side];
-          const float2 pair = Separate<BFloat16>(inputs[operand - kSums].words[word]);
-          return side == 0 ? pair.x : pair.y;
-        });
-      };
-      const auto low = results_at(0), high = results_at(1);
-#pragma unroll
-      for (int i = 0; i < kOutputs<F>; ++i) outputs[i].words[word] = Join<BFloat16>(low[i], high[i]);
-    }
-    if (P::kInputs > 0 && (panel + 1) % kInputPanelsPerStage == 0) {
-      asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kTileThreads)
-                   : "memory");  // All four warps have read it.
-      Release(turn_++);
-    }
-
-    const Corner corner = {tile.row + group * kTile + FirstRowOfWarp(), tile.column + panel * kTile};
+    for (int i = 0; i < F::kInputs - kSums; ++i) scaling.inputs[i] = kQuantizes ? *inputs_[i].unit : 1;
 #pragma unroll
     for (int i = 0; i < kOutputs<F>; ++i) {
-      if (!p_.has_output[i]) continue;
-      const Panel outbox = PanelAt(P::kStages * P::kPanelsPerStage + 2 * group + stores_++ % 2);
-      AwaitStores<1>();
-      StoreFragments(outbox, outputs[i]);
-      StartRowsStore(p_.outputs[i], corner.row, corner.column, outbox.Chunk(FirstRowOfWarp(), 0));
-      if (i == 0 && !kTransposed && p_.column_sums != nullptr) SumColumns(outbox, corner);
+      if (!kQuantizes || outputs_[i].data == nullptr) continue;
+      const float unit = Float8Unit(outputs_[i].range->peak, DTypeOfOutput(i));
+      scaling.outputs[i] = 1 / unit;
+      if (blockIdx.x == 0) *outputs_[i].unit = unit;
     }
+    return scaling;
   }
 
-  // Rows past the end have zeros for sums and inputs.
-  __device__ void SumColumns(Panel panel, Corner corner) const {
-    float2 sums = {};
+  __device__ Strip StripOf(Corner tile) const {
+    const int64_t row = tile.row + Handover::FirstRow();
+    const int column = tile.column + Handover::FirstColumn();
+    const auto start_in = [&](const Matrix& x) {
+      return static_cast<Value*>(x.data) + row * x.pitch + column;
+    };
+    Strip strip{min(Tiling::kRows, tiling_.rows - tile.row), tiling_.columns - column};
 #pragma unroll
-    for (int row = 0; row < P::kWarpRows; ++row) {
-      const uint32_t address = panel.Chunk(row, Lane() / 4) + FirstRowOfWarp() * 128 + Lane() % 4 * 4;
-      const float2 pair =
-          Separate<BFloat16>(*static_cast<const uint32_t*>(__cvta_shared_to_generic(address)));
-      sums = {sums.x + pair.x, sums.y + pair.y};
+    for (int i = 0; i < F::kInputs - kSums; ++i) strip.inputs[i] = start_in(inputs_[i]);
+#pragma unroll
+    for (int i = 0; i < kOutputs<F>; ++i) strip.outputs[i] = start_in(outputs_[i]);
+#pragma unroll
+    for (int panel = 0; panel < 4; ++panel) {
+      if (kForward && bias_ != nullptr && strip.Has(0, panel % kPanels))
+        strip.biases[panel] =
+            Eight<BFloat16>::At(bias_, panel / kPanels * tiling_.columns + column + panel % kPanels * kTile)
+                .values();
     }
-    const int column = corner.column + 2 * Lane();
-    if (corner.row >= p_.rows || column >= p_.columns) return;
-    p_.column_sums[(int64_t{corner.row / P::kWarpRows} * p_.columns + column) / 2] = sums;
+    return strip;
   }
 
-  // Waits until both blocks are done with this turn's stage, and returns the barrier that its copies fill.
-  __device__ Barrier Claim(int panels) const {
-    Drained(turn_).Wait(turn_ / P::kStages - 1);
-    Filled(turn_).ArriveExpecting(panels * Panel::kBytes);
-    return Filled(turn_);
-  }
-  __device__ void Release(unsigned turn) const {
-    if (threadIdx.x % kTileThreads < 2) Drained(turn).ArriveIn(threadIdx.x % 2);
+  __device__ void FinishTile(Handover& handover, Corner tile, Scaling& scaling) const {
+    Strip strip = StripOf(tile);
+    Inputs next = FetchInputs(strip, Handover::FirstRow());
+    handover.Await();
+    for (int row = Handover::FirstRow(); row < Tiling::kRows; row += Handover::kRowStep) {
+      const Inputs inputs = next;
+      next = FetchInputs(strip, row + Handover::kRowStep);
+      const auto sums = Handover::Row<BFloat16>(row);
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) FinishEight(strip, row, panel, sums, inputs, scaling);
+#pragma unroll
+      for (int i = 0; i < kOutputs<F>; ++i) strip.outputs[i] += Handover::kRowStep * outputs_[i].pitch;
+    }
+    Handover::Release();
+    if (kSumsColumns && column_shares_) StoreColumnShares(strip, tile);
   }
 
-  __device__ Panel PanelAt(unsigned index) const { return {base_ + index * Panel::kBytes}; }
-  __device__ Panel InStage(int slot) const { return PanelAt(turn_ % P::kStages * P::kPanelsPerStage + slot); }
-  __device__ Barrier Filled(unsigned turn) const {
-    return {base_ + P::kBarrierOffset + turn % P::kStages * 16};
+  // Values past the edges are zeros, as their sums are.
+  __device__ Inputs FetchInputs(Strip& strip, int row) const {
+    Inputs fetched;
+#pragma unroll
+    for (int i = 0; i < F::kInputs - kSums; ++i) {
+      const Value* from = strip.inputs[i];
+      strip.inputs[i] += Handover::kRowStep * inputs_[i].pitch;
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        if (strip.Has(row, panel)) fetched.panels[panel][i] = Eight<Value>::At(from, panel * kTile);
+        if (strip.Has(row + Handover::kRowStep, panel)) Prefetch(strip.inputs[i] + panel * kTile);
+      }
+    }
+    return fetched;
   }
-  __device__ Barrier Drained(unsigned turn) const { return {Filled(turn).address + 8}; }
 
-  const P& p_;
-  const uint32_t base_;
-  unsigned turn_ = 0;  // Stages that this thread has been through.
-  unsigned stores_ = 0;
+  __device__ void FinishEight(Strip& strip, int row, int panel, const std::array<Eight<BFloat16>, 4>& sums,
+                              const Inputs& inputs, Scaling& scaling) const {
+    Pack<8> in[F::kInputs], out[kOutputs<F>];
+#pragma unroll
+    for (int i = 0; i < F::kInputs; ++i)
+      in[i] = i < kSums ? sums[panel + i * kPanels].values() : inputs.panels[panel][i - kSums].values();
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      const auto results = Apply(F(), [&](int i) {
+        if (i >= kSums) return in[i][j] * scaling.inputs[i - kSums];
+        return kForward ? in[i][j] + strip.biases[panel + i * kPanels][j] : in[i][j];
+      });
+      if (kSumsColumns) strip.sums[panel][j] += results[0];
+#pragma unroll
+      for (int i = 0; i < kOutputs<F>; ++i) {
+        if (kQuantizes) scaling.largest[i] = fmaxf(scaling.largest[i], fabsf(results[i]));
+        out[i][j] = kQuantizes ? results[i] * scaling.outputs[i] : results[i];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kOutputs<F>; ++i) {
+      const auto at = [&](int j) { return out[i][j]; };
+      const Eight<Value> rounded{i < kGradients ? Eight<Gradient>::Of(at).bits : Eight<Value>::Of(at).bits};
+      rounded.StoreIf(outputs_[i].data != nullptr && strip.Has(row, panel), strip.outputs[i] + panel * kTile);
+    }
+  }
+
+  __device__ void StoreColumnShares(const Strip& strip, Corner tile) const {
+    const int64_t share = tile.row / Tiling::kRows * Handover::kFinishers + Handover::Finisher();
+    const int64_t first = share * tiling_.columns + tile.column + Handover::FirstColumn();
+#pragma unroll
+    for (int start = 0; start < 8 * kPanels; start += kVector) {
+      Pack<kVector> sums;
+#pragma unroll
+      for (int j = 0; j < kVector; ++j) {
+        sums[j] = strip.sums[start / 8][start % 8 + j];
+        sums[j] += Exchange(sums[j], 8);
+        sums[j] += Exchange(sums[j], 16);
+      }
+      if (Lane() < 8 && strip.Has(0, start / 8))
+        Store({column_shares_.data, DType::kFloat32}, first + start / 8 * kTile + start % 8, sums);
+    }
+  }
+
+  Wide wide_;
+  Narrow narrow_;
+  Tiling tiling_;
+  Matrix inputs_[std::max(kInputs, 1)];
+  Matrix outputs_[kOutputs<F>];
+  const void* bias_;
+  Operand column_shares_;  // Sums of the rows of the first output that each warp has finished of each tile.
+  const float *left_unit_, *right_unit_;
 };
-
-#endif
-
-template <typename F, int kSums, bool kTransposed>
-__global__ void __launch_bounds__((FusedProduct<F, kSums, kTransposed>::kThreads), 1)
-    FusedProductKernel([[maybe_unused]] const __grid_constant__ FusedProduct<F, kSums, kTransposed> p) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  ProductBlock<F, kSums, kTransposed> block(p);
-  if (threadIdx.x == 0) block.InitBarriers();
-  SynchronizeCluster();
-  const int group = __shfl_sync(kAllLanes, threadIdx.x / kTileThreads, 0);
-  if (group < 2) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    block.Multiply(group);
-  } else {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x % kTileThreads == 0) block.Fetch();
-  }
-  SynchronizeCluster();  // The other block may yet arrive at this one's barriers.
-#endif
-}
 
 }  // namespace infini_train::kernels::cuda

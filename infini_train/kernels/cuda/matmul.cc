@@ -6,8 +6,8 @@
 
 #include "infini_train/core/repeated_work.h"
 #include "infini_train/kernels/cuda/fingerprint.h"
+#include "infini_train/kernels/cuda/products.h"
 #include "infini_train/kernels/cuda/runtime.h"
-#include "infini_train/kernels/kernels.h"
 
 #define INFINI_CUBLAS_CHECK(call) CheckCublas((call), #call)
 
@@ -17,10 +17,30 @@ namespace {
 
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 constexpr int kMaxCandidates = 8;
+// Hopper keeps only 14 bits of a float8 product's sums, unless it is slowed to move them into float32 as it
+// goes. That is worth it for sums as long as a vocabulary, whose many small terms would vanish.
+constexpr int64_t kMostQuickFloat8Terms = 1 << 14;
 
 void CheckCublas(cublasStatus_t status, const char* what) {
   INFINI_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt failed in {}: {}", what,
                cublasLtGetStatusString(status));
+}
+
+cudaDataType CublasTypeOf(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat8E4M3:
+      return CUDA_R_8F_E4M3;
+    case DType::kFloat8E5M2:
+      return CUDA_R_8F_E5M2;
+    case DType::kFloat16:
+      return CUDA_R_16F;
+    case DType::kBFloat16:
+      return CUDA_R_16BF;
+    case DType::kFloat32:
+      return CUDA_R_32F;
+    default:
+      Fail("[matmul] does not support {} on this device", dtype);
+  }
 }
 
 // A batch of matrices as cuBLAS finds them in memory.
@@ -31,10 +51,8 @@ struct Layout {
         columns(x.size(transposed ? 2 : 1)),
         leading(x.stride(transposed ? 2 : 1)),
         batch(x.size(0)),
-        batch_stride(batch > 1 ? x.stride(0) : 0) {
-    DispatchDType(TypeList<float, BFloat16, Float16>{}, x.dtype(), "matmul", [&]<typename T>() {
-      type = std::is_same_v<T, float> ? CUDA_R_32F : std::is_same_v<T, BFloat16> ? CUDA_R_16BF : CUDA_R_16F;
-    });
+        batch_stride(batch > 1 ? x.stride(0) : 0),
+        type(CublasTypeOf(x.dtype())) {
     const int64_t bits = (x.offset() | batch_stride) * SizeOf(x.dtype()) | 256;  // Storage is aligned to 256.
     alignment = bits & -bits;
   }
@@ -47,7 +65,7 @@ struct Layout {
   int64_t leading;
   int32_t batch;
   int64_t batch_stride;
-  cudaDataType type = CUDA_R_32F;
+  cudaDataType type;
   uint32_t alignment = 0;
 };
 
@@ -62,12 +80,15 @@ struct Problem {
 // cuBLASLt's descriptions of a problem, and its choice of kernel. They are plain data that need no freeing.
 class Plan {
  public:
-  Plan(cublasLtHandle_t handle, const Problem& problem) {
+  Plan(cublasLtHandle_t handle, const Problem& problem, const MatmulArgs& args) {
     // CUBLAS_COMPUTE_32F never rounds float32 operands to TF32.
     INFINI_CUBLAS_CHECK(cublasLtMatmulDescInit(&operation_, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     Set(CUBLASLT_MATMUL_DESC_TRANSA, problem.b.transposed != 0 ? CUBLAS_OP_T : CUBLAS_OP_N);
     Set(CUBLASLT_MATMUL_DESC_TRANSB, problem.a.transposed != 0 ? CUBLAS_OP_T : CUBLAS_OP_N);
     Set(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
+    if (IsFloat8(args.a.dtype()))
+      Set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{args.a.size(2) <= kMostQuickFloat8Terms});
+    PointAt(args);
     Describe(&a_, problem.a);
     Describe(&b_, problem.b);
     Describe(&c_, problem.c);
@@ -148,13 +169,20 @@ class Plan {
   void RunWith(const Candidate& choice, cublasLtHandle_t handle, const MatmulArgs& args) {
     const Tensor workspace =
         Tensor::Empty({static_cast<int64_t>(choice.workspaceSize)}, DType::kUInt8, args.a.device());
-    if (args.bias.defined()) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data());
+    PointAt(args);
     const float alpha = 1;
     const float beta = args.out.accumulate ? 1 : 0;
     void* c = args.out.tensor.mutable_data();
     INFINI_CUBLAS_CHECK(cublasLtMatmul(handle, &operation_, &alpha, args.b.data(), &b_, args.a.data(), &a_,
                                        &beta, c, &c_, c, &c_, &choice.algo, workspace.mutable_data(),
                                        workspace.bytes(), StreamOn(args.a.device())));
+  }
+
+  void PointAt(const MatmulArgs& args) {
+    if (args.bias.defined()) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data());
+    if (!IsFloat8(args.a.dtype())) return;
+    Set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, raw::UnitOf(args.b).data());
+    Set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, raw::UnitOf(args.a).data());
   }
 
   template <typename T>
@@ -178,7 +206,7 @@ class Plan {
   std::vector<Candidate> candidates_;  // The first is the one in use.
 };
 
-void Matmul(const MatmulArgs& args) {
+void CublasMatmul(const MatmulArgs& args) {
   constexpr size_t kMaxPlans = 4096;
   thread_local std::map<int, cublasLtHandle_t> handles;
   thread_local std::map<Problem, Plan> plans;
@@ -192,17 +220,40 @@ void Matmul(const MatmulArgs& args) {
   if (args.bias.defined() && reinterpret_cast<uintptr_t>(args.bias.data()) % 16 != 0) {
     const Tensor aligned = args.bias.NewEmpty(args.bias.shape());
     copy(device, aligned, args.bias);
-    return Matmul({args.out, args.a, args.b, aligned});
+    return CublasMatmul({args.out, args.a, args.b, aligned});
   }
 
   if (plans.size() >= kMaxPlans) plans.clear();
   const Problem problem{device.index, Layout(args.a), Layout(args.b), Layout(args.out.tensor),
                         args.bias.defined()};
-  plans.try_emplace(problem, handle, problem).first->second.Run(handle, args);
+  plans.try_emplace(problem, handle, problem, args).first->second.Run(handle, args);
+}
+
+// A float8 operand (1, count, depth) as cuBLASLt takes it: along the depth, with the zeros that pad that.
+Tensor AlongPaddedDepth(const Tensor& x) {
+  Tensor matrix = raw::Select(x, 0, 0);
+  if (matrix.stride(1) != 1) {
+    const Tensor by_rows = raw::Transpose(matrix);
+    const Tensor by_columns = raw::EmptyFloat8ByColumns(by_rows.shape(), x.dtype(), x.device());
+    recode(x.device(), {.by_columns = by_columns, .in = by_rows});
+    matrix = raw::Transpose(by_columns);
+  }
+  return matrix.Alias({1, x.size(1), RoundUp(x.size(2), kFloat8Multiple)}, {0, matrix.stride(0), 1},
+                      matrix.offset());
+}
+
+void Matmul(const MatmulArgs& args) {
+  if (!IsFloat8(args.a.dtype())) return CublasMatmul(args);
+  const Tensor b = raw::Transpose(args.b);
+  if ((args.a.stride(2) == 1) != (b.stride(2) == 1) && TryCrosswiseProduct(args)) return;
+  CublasMatmul({args.out, AlongPaddedDepth(args.a), raw::Transpose(AlongPaddedDepth(b)), args.bias});
 }
 
 }  // namespace
 
-void RegisterMatmul() { matmul.Register(DeviceType::kCuda, Matmul); }
+void RegisterMatmul() {
+  matmul.Register(DeviceType::kCuda, Matmul);
+  recode.Register(DeviceType::kCuda, Recode);
+}
 
 }  // namespace infini_train::kernels::cuda

@@ -59,6 +59,19 @@ struct RowShare {
 using VectorShare = RowShare<kVector, 2>;
 using GeneralShare = RowShare<1, 32>;
 
+// Choosing among dtypes at run time takes so many instructions that it shows, so the usual ones are compiled
+// in. The stream is x, the sum and their gradients; the narrow rows are the others.
+struct AnyDTypes {
+  __device__ static Operand Stream(Operand rows) { return rows; }
+  __device__ static Operand Narrow(Operand rows) { return rows; }
+};
+
+template <DType kStream>
+struct BFloat16Branches {
+  __device__ static Operand Stream(Operand rows) { return {rows.data, kStream}; }
+  __device__ static Operand Narrow(Operand rows) { return {rows.data, DType::kBFloat16}; }
+};
+
 struct NormOperands {
   Operand out, sum, normalized, x, branch, weight, bias;
   float* inverse_std;
@@ -66,10 +79,10 @@ struct NormOperands {
   bool center;
 };
 
-template <typename Share>
+template <typename Share, typename DTypes>
 __global__ void __launch_bounds__(kMaxNormThreads) NormKernel(const NormOperands p, const Share share) {
   const int64_t row = blockIdx.x;
-  const auto x = share.Get(p.x, row), branch = share.Get(p.branch, row);
+  const auto x = share.Get(DTypes::Stream(p.x), row), branch = share.Get(DTypes::Narrow(p.branch), row);
   const auto weight = share.Get(p.weight, 0), bias = share.Get(p.bias, 0);
 
   auto values = x.values();
@@ -77,7 +90,7 @@ __global__ void __launch_bounds__(kMaxNormThreads) NormKernel(const NormOperands
   float total = 0;
 #pragma unroll
   for (int i = 0; i < Share::kSize; ++i) total += values[i] += addends[i];
-  share.Put(p.sum, row, values);
+  share.Put(DTypes::Stream(p.sum), row, values);
 
   const float mean = p.center ? BlockReduce(total, Plus()) / share.width : 0;
   float squares = 0;
@@ -90,12 +103,13 @@ __global__ void __launch_bounds__(kMaxNormThreads) NormKernel(const NormOperands
   if (threadIdx.x == 0) p.inverse_std[row] = scale;
 #pragma unroll
   for (float& value : values) value *= scale;
-  share.Put(p.normalized, row, values);
+  share.Put(DTypes::Narrow(p.normalized), row, values);
 
   const auto gains = weight.values(), shifts = bias.values();
 #pragma unroll
-  for (int i = 0; i < Share::kSize; ++i) values[i] = values[i] * gains[i] + shifts[i];
-  share.Put(p.out, row, values);
+  for (int i = 0; i < Share::kSize; ++i)
+    values[i] = values[i] * InvertibleGain(gains[i], p.out.dtype) + shifts[i];
+  share.Put(DTypes::Narrow(p.out), row, values);
 }
 
 struct NormBackwardOperands {
@@ -103,22 +117,32 @@ struct NormBackwardOperands {
   Operand weight_shares, bias_shares;  // (blocks, width)
   const float* inverse_std;
   int64_t rows;
-  bool center;
+  bool center, weighted;
 };
 
 // Each block takes many rows, and sums its share of the weight's and the bias's gradients as it goes.
-template <typename Share>
+template <typename Share, typename DTypes>
 __global__ void __launch_bounds__(kMaxNormThreads)
     NormBackwardKernel(const NormBackwardOperands p, const Share share) {
-  const auto gains = share.Get(p.weight, 0).values();
+  auto gains = share.Get(p.weight, 0).values();
+#pragma unroll
+  for (float& gain : gains) gain = InvertibleGain(gain, p.normalized.dtype);
   typename Share::Values weight_share = {}, bias_share = {};
   for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x) {
-    const auto out_grad = share.Get(p.out_grad, row), normalized = share.Get(p.normalized, row);
-    const auto sum_grad = share.Get(p.sum_grad, row);
+    const auto out_grad = share.Get(DTypes::Narrow(p.out_grad), row),
+               normalized = share.Get(DTypes::Narrow(p.normalized), row);
+    const auto sum_grad = share.Get(DTypes::Stream(p.sum_grad), row);
     const float scale = p.inverse_std[row];
 
     auto grads = out_grad.values();
-    const auto units = normalized.values();
+    auto units = normalized.values();
+    if (p.weighted) {
+#pragma unroll
+      for (int i = 0; i < Share::kSize; ++i) {
+        asm volatile("" : "+f"(gains[i]));  // There are no registers to keep the reciprocals in.
+        units[i] *= math::Reciprocal(gains[i]);
+      }
+    }
     float2 sums = {};
 #pragma unroll
     for (int i = 0; i < Share::kSize; ++i) {
@@ -135,22 +159,35 @@ __global__ void __launch_bounds__(kMaxNormThreads)
 #pragma unroll
     for (int i = 0; i < Share::kSize; ++i)
       grads[i] = bypass[i] + scale * (grads[i] - mean - units[i] * along);
-    share.Put(p.x_grad, row, grads);
-    share.Put(p.branch_grad, row, grads);
+    share.Put(DTypes::Stream(p.x_grad), row, grads);
+    share.Put(DTypes::Narrow(p.branch_grad), row, grads);
   }
   share.Put(p.weight_shares, blockIdx.x, weight_share);
   share.Put(p.bias_shares, blockIdx.x, bias_share);
 }
 
-// Calls `body` with the fastest share that suits the rows.
+using Operands = std::initializer_list<Operand>;
+
+bool AreAll(Operands operands, DType dtype) {
+  return std::ranges::all_of(operands, [&](Operand x) { return !x || x.dtype == dtype; });
+}
+
+// Calls `body` with the fastest share and dtypes that suit the rows.
 template <typename Body>
-void WithShare(const Tensor& rows, std::initializer_list<Operand> operands, const Body& body) {
+void WithShare(const Tensor& rows, Operands stream, Operands narrow, Operands weights, const Body& body) {
   INFINI_CHECK(rows.size(1) <= GeneralShare::kMaxWidth,
                "[norm] rows of {} values are past the GPU's limit of {}", rows.size(1),
                GeneralShare::kMaxWidth);
   const int width = rows.size(1);
-  if (width <= VectorShare::kMaxWidth && AllowVectors(width, operands)) return body(VectorShare{width});
-  body(GeneralShare{width});
+  const bool vectors = width <= VectorShare::kMaxWidth && AllowVectors(width, stream) &&
+                       AllowVectors(width, narrow) && AllowVectors(width, weights);
+  if (!vectors) return body(GeneralShare{width}, AnyDTypes());
+  if (AreAll(narrow, DType::kBFloat16)) {
+    if (AreAll(stream, DType::kFloat32)) return body(VectorShare{width}, BFloat16Branches<DType::kFloat32>());
+    if (AreAll(stream, DType::kBFloat16))
+      return body(VectorShare{width}, BFloat16Branches<DType::kBFloat16>());
+  }
+  body(VectorShare{width}, AnyDTypes());
 }
 
 void Norm(const NormArgs& args) {
@@ -167,9 +204,11 @@ void Norm(const NormArgs& args) {
                        args.inverse_std.mutable_data<float>(),
                        static_cast<float>(args.epsilon),
                        args.center};
-  WithShare(args.x, {out, sum, normalized, x, branch, weight, bias}, [&]<typename Share>(Share share) {
-    Launch(NormKernel<Share>, args.x.device(), {args.x.size(0), dim3(share.threads())}, p, share);
-  });
+  WithShare(args.x, {x, sum}, {out, normalized, branch}, {weight, bias},
+            [&]<typename Share, typename DTypes>(Share share, DTypes /*dtypes*/) {
+              Launch(NormKernel<Share, DTypes>, args.x.device(), {args.x.size(0), dim3(share.threads())}, p,
+                     share);
+            });
 }
 
 void NormBackward(const NormBackwardArgs& args) {
@@ -185,10 +224,11 @@ void NormBackward(const NormBackwardArgs& args) {
                          {},
                          args.inverse_std.data<float>(),
                          args.out_grad.size(0),
-                         args.center};
+                         args.center,
+                         args.weighted};
   const Device device = args.out_grad.device();
-  WithShare(args.out_grad, {x_grad, branch_grad, out_grad, sum_grad, normalized, weight},
-            [&]<typename Share>(Share share) {
+  WithShare(args.out_grad, {x_grad, sum_grad}, {branch_grad, out_grad, normalized}, {weight},
+            [&]<typename Share, typename DTypes>(Share share, DTypes /*dtypes*/) {
               // As many blocks as run at once.
               const int threads = share.threads();
               const int64_t blocks = std::min<int64_t>(
@@ -201,7 +241,7 @@ void NormBackward(const NormBackwardArgs& args) {
               const Tensor bias_shares = shares_for(args.bias_grad);
               p.weight_shares = Operand::Output(weight_shares);
               p.bias_shares = Operand::Output(bias_shares);
-              Launch(NormBackwardKernel<Share>, device, {blocks, dim3(threads)}, p, share);
+              Launch(NormBackwardKernel<Share, DTypes>, device, {blocks, dim3(threads)}, p, share);
               if (weight_shares.defined()) raw::SumInto(args.weight_grad, weight_shares);
               if (bias_shares.defined()) raw::SumInto(args.bias_grad, bias_shares);
             });

@@ -30,6 +30,7 @@ inline bool AllowVectors(int64_t length, std::initializer_list<Operand> operands
 
 // Two floats rounded to a 16-bit type, the first in the low half; and back.
 template <typename T>
+  requires(sizeof(T) == 2)
 __device__ uint32_t Join(float low, float high) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     return BitCast<uint32_t>(static_cast<__nv_bfloat162_raw>(__floats2bfloat162_rn(low, high)));
@@ -39,6 +40,7 @@ __device__ uint32_t Join(float low, float high) {
 }
 
 template <typename T>
+  requires(sizeof(T) == 2)
 __device__ float2 Separate(uint32_t pair) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
@@ -116,6 +118,11 @@ class Fetch<kVector, float> {
 
   uint4 bits_ = {};
 };
+
+// Starts bringing the memory of a later load into the L2 cache.
+__device__ inline void Prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
 
 template <int kWidth>
 __device__ Pack<kWidth> Load(Operand from, int64_t index) {

@@ -1,5 +1,7 @@
 // Sums in up to two passes, without atomics: blocks each sum a slice, and then the slices' sums are summed.
 
+#include <bit>
+
 #include "infini_train/kernels/cuda/pack.cuh"
 #include "infini_train/kernels/cuda/reduce.cuh"
 #include "infini_train/kernels/kernels.h"
@@ -7,9 +9,14 @@
 namespace infini_train::kernels::cuda {
 namespace {
 
-constexpr int kSumWarps = 16;
-constexpr int kSumThreads = kSumWarps * kWarpSize;
-constexpr int kLoadsInFlight = 4;
+constexpr int kSumThreads = 512;
+constexpr int kLoadsInFlight = 8;
+
+template <typename Values>
+__device__ void Add(Values& sums, const Values& more) {
+#pragma unroll
+  for (int i = 0; i < sums.size(); ++i) sums[i] += more[i];
+}
 
 // in (outer, count, inner) becomes out (outer, slices, inner).
 struct SumPass {
@@ -41,8 +48,10 @@ struct SumPass {
     return sums;
   }
 
-  __device__ void Put(int64_t index, float sum) const {
-    Store(out, index, Pack<1>{accumulate ? Load<1>(out, index)[0] + sum : sum});
+  template <size_t kWidth>
+  __device__ void Put(int64_t index, std::array<float, kWidth> sums) const {
+    if (accumulate) Add(sums, Load<kWidth>(out, index));
+    Store(out, index, sums);
   }
 };
 
@@ -56,23 +65,37 @@ __global__ void __launch_bounds__(kSumThreads) SumRowsKernel(const SumPass pass)
 #pragma unroll
   for (float part : sums) sum += part;
   sum = BlockReduce(sum, Plus());
-  if (threadIdx.x == 0) pass.Put(blockIdx.x, sum);
+  if (threadIdx.x == 0) pass.Put(blockIdx.x, Pack<1>{sum});
 }
 
 template <int kWidth>
 __global__ void __launch_bounds__(kSumThreads) SumColumnsKernel(const SumPass pass) {
-  const int64_t strips = CeilDiv(pass.inner, kWarpSize * kWidth);
-  const int64_t column = (blockIdx.x % strips * kWarpSize + threadIdx.x) * kWidth;
+  const int64_t strips = CeilDiv(pass.inner, blockDim.x * kWidth);
+  const int64_t column = (blockIdx.x % strips * blockDim.x + threadIdx.x) * kWidth;
   const int64_t out_row = blockIdx.x / strips;
   Pack<kWidth> sums = {};
   if (column < pass.inner) {
     sums = pass.Gather<kWidth>(out_row / pass.slices * pass.count * pass.inner + column, pass.inner,
-                               out_row % pass.slices * kSumWarps + threadIdx.y, pass.slices * kSumWarps);
+                               out_row % pass.slices * blockDim.y + threadIdx.y, pass.slices * blockDim.y);
   }
-  SumDownBlock<kSumWarps>(sums);
-  if (threadIdx.y > 0 || column >= pass.inner) return;
-#pragma unroll
-  for (int lane = 0; lane < kWidth; ++lane) pass.Put(out_row * pass.inner + column + lane, sums[lane]);
+  // Each round adds the lower half of the block's rows to the upper.
+  __shared__ Pack<kWidth> by_thread[kSumThreads];
+  Pack<kWidth>* own = by_thread + threadIdx.y * blockDim.x + threadIdx.x;
+  for (int half = blockDim.y / 2; half > 0; half /= 2) {
+    if (threadIdx.y / half == 1) *own = sums;
+    __syncthreads();
+    if (threadIdx.y < half) Add(sums, own[half * blockDim.x]);
+  }
+  if (threadIdx.y == 0 && column < pass.inner) pass.Put(out_row * pass.inner + column, sums);
+}
+
+// A block is wide for a few long rows. For a small input it is tall, so that a single pass will do.
+dim3 ColumnsBlock(int64_t count, int64_t bytes) {
+  const unsigned tallest = bytes <= (4 << 20) ? 128 : 8;
+  const unsigned height = count <= kLoadsInFlight
+                              ? 1
+                              : std::min<uint64_t>(std::bit_ceil<uint64_t>(count / kLoadsInFlight), tallest);
+  return {kSumThreads / height, height};
 }
 
 void Sum(const SumArgs& args) {
@@ -83,12 +106,15 @@ void Sum(const SumArgs& args) {
   const int64_t inner = args.in.size(2);
   const Operand in = Operand::Input(args.in);
   const bool by_rows = inner == 1;
-  const bool vectors = AllowVectors(by_rows ? count : inner, {in});
+  const bool vectors =
+      by_rows ? AllowVectors(count, {in}) : AllowVectors(inner, {in, Operand::Output(args.out.tensor)});
   const int64_t width = vectors ? kVector : 1;
 
+  const dim3 block = ColumnsBlock(count, args.in.bytes());
+
   // Slices fill the device once over, if each then still has work for several rounds of loads.
-  const int64_t blocks = by_rows ? outer : outer * CeilDiv(inner, kWarpSize * width);
-  const int64_t rounds = count / (kLoadsInFlight * (by_rows ? kSumThreads * width : kSumWarps));
+  const int64_t blocks = by_rows ? outer : outer * CeilDiv(inner, block.x * width);
+  const int64_t rounds = count / (kLoadsInFlight * (by_rows ? kSumThreads * width : block.y));
   const int64_t slices =
       std::max<int64_t>(std::min(3 * PropertiesOf(device).multiProcessorCount / blocks, rounds / 2), 1);
   const Destination out =
@@ -101,8 +127,7 @@ void Sum(const SumArgs& args) {
     Launch(vectors ? SumRowsKernel<kVector> : SumRowsKernel<1>, device, {blocks * slices, dim3(threads)},
            pass);
   } else {
-    Launch(vectors ? SumColumnsKernel<kVector> : SumColumnsKernel<1>, device,
-           {blocks * slices, {kWarpSize, kSumWarps}}, pass);
+    Launch(vectors ? SumColumnsKernel<kVector> : SumColumnsKernel<1>, device, {blocks * slices, block}, pass);
   }
   if (slices > 1) Sum({.out = args.out, .in = out.tensor});
 }

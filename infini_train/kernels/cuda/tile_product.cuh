@@ -88,10 +88,6 @@ __device__ inline Fragments LoadFragments(Panel panel) {
   return tile;
 }
 
-// StartDots begins c = a bᵀ, or c += a bᵀ, and StartMix begins c += a b. Until Finish, neither c nor the
-// panels may be touched.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
 // Keeps the compiler from moving uses of a tile across the instructions that work on it in the background.
 __device__ inline void Pin(Accumulator& tile) {
 #pragma unroll
@@ -103,6 +99,20 @@ __device__ inline void Pin(Accumulator& tile) {
 __device__ inline uint64_t DescriptorOf(Panel panel, int offset) {
   return ((panel.address & 0x3ffff) / 16 + offset + (64U << 16)) | uint64_t{64} << 32 | uint64_t{1} << 62;
 }
+
+// Hopper's products are started in groups, between these two.
+__device__ inline void BeginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void CommitProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits for all groups but the `kLater` that were started last.
+template <int kLater>
+__device__ void AwaitProducts() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLater) : "memory");
+}
+
+// StartDots begins c = a bᵀ, or c += a bᵀ, and StartMix begins c += a b. Until Finish, neither c nor the
+// panels may be touched.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 // `OPERANDS` is the instruction's text after the accumulator. %32 says whether to add to it.
 #define INFINI_EIGHT(i)                                                                       \
@@ -118,7 +128,7 @@ __device__ inline uint64_t DescriptorOf(Panel panel, int offset) {
       : __VA_ARGS__)
 #define INFINI_WGMMA(...)                                  \
   Pin(c);                                                  \
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");  \
+  BeginProducts();                                         \
   _Pragma("unroll") for (int step = 0; step < 4; ++step) { \
     if constexpr (std::is_same_v<T, BFloat16>) {           \
       INFINI_WGMMA_AS("bf16", __VA_ARGS__);                \
@@ -126,7 +136,7 @@ __device__ inline uint64_t DescriptorOf(Panel panel, int offset) {
       INFINI_WGMMA_AS("f16", __VA_ARGS__);                 \
     }                                                      \
   }                                                        \
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory")
+  CommitProducts()
 
 // `a` stays in shared memory. Do not keep it in registers across a loop: ptxas 13.0 takes a wgmma's register
 // operand for dead after the product, and reuses the registers.
@@ -147,13 +157,7 @@ __device__ void StartMix(Accumulator& c, const Fragments& a, Panel b) {
 #undef INFINI_WGMMA_AS
 #undef INFINI_EIGHT
 
-// Waits for all products but the `kLater` that were started last.
-template <int kLater>
-__device__ void AwaitProducts() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLater) : "memory");
-}
-
-// Likewise, where `c` is among those waited for and is about to be used.
+// AwaitProducts, where `c` is among those waited for and is about to be used.
 template <int kLater = 0>
 __device__ void Finish(Accumulator& c) {
   AwaitProducts<kLater>();
