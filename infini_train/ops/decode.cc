@@ -22,7 +22,7 @@ kernels::Epilogue EpilogueOf(std::optional<Activation> activation) {
 }
 
 void CheckDecodeLinear(const Tensor& x, const LinearWeights& weights, const DecodeLinearOptions& options) {
-  const auto& [weight, bias] = weights;
+  const Tensor &weight = weights.weight, &bias = weights.bias;
   const DecodeLinearOptions::Norm norm = options.norm.value_or(DecodeLinearOptions::Norm());
   CheckSameDevice("decode_linear", {x, weight, bias, options.scales, norm.branch, norm.weight, norm.bias});
   INFINI_CHECK(!autograd::IsRecording({x, weight, bias, norm.branch, norm.weight, norm.bias}),
@@ -55,7 +55,7 @@ Int8Matrix QuantizeRows(const Tensor& matrix) {
 
 Normed DecodeLinear(const Tensor& x, const LinearWeights& weights, const DecodeLinearOptions& options) {
   CheckDecodeLinear(x, weights, options);
-  const auto& [weight, bias] = weights;
+  const Tensor &weight = weights.weight, &bias = weights.bias;
   const DType dtype = autograd::ComputeDType(x.dtype());
   const int64_t outputs = weight.size(0) / (options.activation == Activation::kSwiGlu ? 2 : 1);
   Normed result{x, Tensor::Empty(x.shape().With(-1, outputs),

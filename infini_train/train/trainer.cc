@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "infini_train/autograd/float8_scaling.h"
 #include "infini_train/core/view.h"
 #include "infini_train/io/file.h"
 #include "infini_train/ops/ops.h"
@@ -118,13 +117,7 @@ void Trainer::Upload(const std::vector<data::Batch>& batches) {
 }
 
 void Trainer::Learn() {
-  static Float8Scaling* f8 = nullptr;
-  if (!f8 && getenv("FLOAT8")) {
-    std::map<std::string, Tensor> w;
-    for (auto& p : model_.Parameters()) w[p.name] = p.value;
-    f8 = new Float8Scaling(w);
-  }
-  const Autocast autocast(options_.dtype, f8);
+  const Autocast autocast(options_.dtype);
   optimizer_.ZeroGrad();
   Fill(loss_, 0);
   for (int64_t i = 0; i < options_.accumulation; ++i) {
@@ -135,7 +128,6 @@ void Trainer::Learn() {
     AddInto(loss_, share.Detach());
   }
   optimizer_.Step(loss_);
-  if (f8) f8->Advance();
 }
 
 std::optional<double> Trainer::Utilization(int64_t length, double tokens_per_second) {
