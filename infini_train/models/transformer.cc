@@ -110,10 +110,8 @@ Mlp::Mlp(const TransformerConfig& config) : activation_(config.activation) {
 Tensor Mlp::Forward(const Tensor& x, const Pass& pass) const {
   if (pass.is_step) return nn::Decode(*down_, Activate(nn::Decode(*up_, x), activation_));
   const bool selective = pass.recomputation == Recomputation::kSelective;
-  const nn::Linear &up = *up_, &down = *down_;
-  if (!selective && IsPlain(up) && IsPlain(down)) {
-    return FeedForward(x, {up.weight(), up.bias()}, activation_, {down.weight(), down.bias()});
-  }
+  const std::optional<LinearWeights> up = up_->Weights(), down = down_->Weights();
+  if (!selective && up && down) return FeedForward(x, *up, activation_, *down);
   std::optional<autograd::Rebuildable> rebuilt_hidden, rebuilt_active;
   const Tensor hidden = up_(x);
   if (selective) rebuilt_hidden.emplace(hidden, [this, x = autograd::Saved(x)] { return up_(*x); });

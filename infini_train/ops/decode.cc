@@ -27,6 +27,7 @@ void CheckDecodeLinear(const Tensor& x, const LinearWeights& weights, const Deco
   CheckSameDevice("decode_linear", {x, weight, bias, options.scales, norm.branch, norm.weight, norm.bias});
   INFINI_CHECK(!autograd::IsRecording({x, weight, bias, norm.branch, norm.weight, norm.bias}),
                "[decode_linear] has no gradient; call it under NoGrad");
+  INFINI_CHECK(!weights.update.a.defined(), "[decode_linear] takes no low-rank update; merge it first");
   INFINI_CHECK(Widen(x.dtype()) == DType::kFloat32 &&
                    (options.scales.defined() ? weight.dtype() == DType::kInt8 : IsFloating(weight.dtype())),
                "[decode_linear] cannot multiply {} by {}", x.dtype(), weight.dtype());

@@ -1,3 +1,5 @@
+#include "infini_train/kernels/cpu/matvec.h"
+
 #include <cstring>
 #include <vector>
 
@@ -5,6 +7,7 @@
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
 #include "infini_train/kernels/decode.h"
+#include "infini_train/kernels/raw.h"
 
 // Weights are read as vectors of 32-bit words, and each of a word's values becomes a float by shifts alone.
 // That takes a vector's values out of order, so x is put in the same order first.
@@ -123,13 +126,15 @@ std::vector<float> ProductsWith(const Tensor& x, const Tensor& weight) {
   return products;
 }
 
+std::vector<float> Products(const Tensor& x, const Tensor& weight) {
+  if (weight.dtype() == DType::kInt8) return ProductsWith<int8_t>(x, weight);
+  return weight.dtype() == DType::kBFloat16 ? ProductsWith<BFloat16>(x, weight)
+                                            : ProductsWith<float>(x, weight);
+}
+
 void Matvec(const MatvecArgs& args) {
   if (args.x.size(0) > kMostMatvecRows) return MatvecInSteps(args);
-  const DType stored = args.weight.dtype();
-  const auto multiply = stored == DType::kInt8       ? ProductsWith<int8_t>
-                        : stored == DType::kBFloat16 ? ProductsWith<BFloat16>
-                                                     : ProductsWith<float>;
-  std::vector<float> products = multiply(AfterNorm(args).x, args.weight);
+  std::vector<float> products = Products(AfterNorm(args).x, args.weight);
 
   const int64_t columns = args.weight.size(0), outputs = args.out.size(1);
   const auto* scales = static_cast<const float*>(Operand::Input(args.scales).data);
@@ -155,6 +160,21 @@ void Matvec(const MatvecArgs& args) {
 }
 
 }  // namespace
+
+bool TryAsMatvec(const MatmulArgs& args) {
+  constexpr int64_t kSmallestWeight = 1 << 12;
+  const Tensor weight = raw::Transpose(raw::Select(args.b, 0, 0));
+  if (args.a.size(0) > 1 || args.a.size(1) > kMostMatvecRows / 2 ||
+      Widen(weight.dtype()) != DType::kFloat32 || weight.numel() < kSmallestWeight ||
+      !weight.is_contiguous()) {
+    return false;
+  }
+  const Tensor sums = Tensor::FromVector(Products(raw::Contiguous(raw::Select(args.a, 0, 0)), weight),
+                                         args.out.tensor.shape());
+  if (args.bias.defined()) raw::Write({sums, true}, args.bias);
+  raw::Write(args.out, sums);
+  return true;
+}
 
 void RegisterMatvec() { matvec.Register(DeviceType::kCpu, Matvec); }
 

@@ -22,11 +22,11 @@ struct Matvec {
   int row_bytes;  // Of the weight.
   int slices;     // In a tile.
   int tiles;
-  int x_stride;  // In shared memory, where zeros fill up the last slice.
+  int x_stride;     // In shared memory, where zeros fill up the last slice.
+  float per_input;  // 1 / inputs
   float epsilon;
   bool center;
   Epilogue epilogue;
-  int evict;  // TUNE
 
   // The two weight rows of a tile that this thread works on: a gate and its value, or two outputs.
   __device__ int2 RowsOf(int tile) const {
@@ -47,11 +47,7 @@ template <int kThreads, int kDepth>
 class WeightStream {
  public:
   __device__ WeightStream(const Matvec& p, uint4* ring) : p_(p), ring_(ring + threadIdx.x) {
-    // Weights pass through once, and should not push the KV cache out of L2.
-    if (p.evict)
-      asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy_));
-    else
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy_));
+#pragma unroll 1
     for (int i = 0; i < kDepth; ++i) Refill();
   }
 
@@ -79,18 +75,18 @@ class WeightStream {
   }
 
  private:
+  // No eviction hint: with one, CUDA 13.0 assembles an illegal instruction for Hopper.
   __device__ void StartCopy(uint4* to, int row) const {
     const bool inside = ByteOf(slice_) < p_.row_bytes;
     const std::byte* from = p_.weight + int64_t{row} * p_.row_bytes + (inside ? ByteOf(slice_) : 0);
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
                      static_cast<uint32_t>(__cvta_generic_to_shared(to))),
-                 "l"(from), "r"(inside ? 16 : 0), "l"(policy_)
+                 "l"(from), "r"(inside ? 16 : 0)
                  : "memory");
   }
 
   const Matvec& p_;
   uint4* ring_;
-  uint64_t policy_;
   int tile_ = blockIdx.x, slice_ = 0, slot_ = 0;
 };
 
@@ -147,35 +143,37 @@ __device__ void StageNormedRows(const Matvec& p, T* staged) {
       if (column < p.inputs) body(i, column);
     }
   };
-  Fetch<kVector> gain[kPacks], shift[kPacks];
+  // With constant dtypes, the loads are single instructions.
+  const auto floats = [](Operand operand) { return Operand{operand.data, DType::kFloat32}; };
+  Pack<kVector> gain[kPacks], shift[kPacks];
   for_each_pack([&](int i, int column) {
-    gain[i] = Fetch<kVector>(p.gain, column);
-    shift[i] = Fetch<kVector>(p.shift, column);
+    gain[i] = Load<kVector>(floats(p.gain), column);
+    shift[i] = Load<kVector>(floats(p.shift), column);
   });
   AwaitEarlierKernels();
 
+#pragma unroll 1
   for (int row = 0; row < p.rows; ++row) {
-    Fetch<kVector> x[kPacks], branch[kPacks];
-    for_each_pack([&](int i, int column) {
-      x[i] = Fetch<kVector>(p.x, row * p.inputs + column);
-      branch[i] = Fetch<kVector>(p.branch, row * p.inputs + column);
-    });
     Pack<kVector> values[kPacks];
+    Fetch<kVector> branch[kPacks];
+    for_each_pack([&](int i, int column) {
+      values[i] = Load<kVector>(floats(p.x), row * p.inputs + column);
+      branch[i] = Fetch<kVector>(Operand{p.branch.data, DTypeOf<T>()}, row * p.inputs + column);
+    });
     float total = 0, squares = 0;
     for_each_pack([&](int i, int column) {
-      const Pack<kVector> first = x[i].values(p.x.dtype), second = branch[i].values(p.branch.dtype);
-      for (int j = 0; j < kVector; ++j) total += values[i][j] = first[j] + second[j];
-      if (blockIdx.x == 0) Store(p.sum, row * p.inputs + column, values[i]);
+      const Pack<kVector> added = branch[i].values(DTypeOf<T>());
+      for (int j = 0; j < kVector; ++j) total += values[i][j] += added[j];
+      if (blockIdx.x == 0) Store(floats(p.sum), row * p.inputs + column, values[i]);
     });
-    const float mean = p.center ? BlockReduce(total, Plus()) / p.inputs : 0;
+    const float mean = p.center ? BlockReduce(total, Plus()) * p.per_input : 0;
     for_each_pack([&](int i, int /*column*/) {
       for (int j = 0; j < kVector; ++j) values[i][j] -= mean, squares += values[i][j] * values[i][j];
     });
-    const float scale = rsqrtf(BlockReduce(squares, Plus()) / p.inputs + p.epsilon);
+    const float scale = rsqrtf(BlockReduce(squares, Plus()) * p.per_input + p.epsilon);
     for_each_pack([&](int i, int column) {
-      const Pack<kVector> factor = gain[i].values(p.gain.dtype), term = shift[i].values(p.shift.dtype);
       Pack<kVector>& v = values[i];
-      for (int j = 0; j < kVector; ++j) v[j] = v[j] * scale * factor[j] + term[j];
+      for (int j = 0; j < kVector; ++j) v[j] = v[j] * scale * gain[i][j] + shift[i][j];
       *reinterpret_cast<uint2*>(staged + row * p.x_stride + column) =
           make_uint2(Join<T>(v[0], v[1]), Join<T>(v[2], v[3]));
     });
@@ -261,6 +259,16 @@ __global__ void __launch_bounds__(kThreads, 2) MatvecKernel(const __grid_constan
 
 bool IsAligned16(const Tensor& x) { return !x.defined() || x.offset() * SizeOf(x.dtype()) % 16 == 0; }
 
+// For the dtypes that Autocast gives a float32 model.
+bool CanFuseNorm(const MatvecArgs& args) {
+  const auto is = [](const Tensor& x, DType dtype) {
+    return !x.defined() || (x.dtype() == dtype && IsAligned16(x));
+  };
+  return args.x.size(1) <= kWidestFusedNorm && is(args.x, DType::kFloat32) &&
+         is(args.norm.branch, args.dtype) && is(args.norm.weight, DType::kFloat32) &&
+         is(args.norm.bias, DType::kFloat32);
+}
+
 template <int kThreads, int kDepth>
 void MatvecAs(const MatvecArgs& args) {
   const Device device = args.out.device();
@@ -281,9 +289,7 @@ void MatvecAs(const MatvecArgs& args) {
     return MatvecInSteps(args);
   }
   const MatvecArgs::Norm& norm = args.norm;
-  if (norm.weight.defined() &&
-      (inputs > kWidestFusedNorm || rows > rows_at_once || !IsAligned16(norm.branch) ||
-       !IsAligned16(norm.weight) || !IsAligned16(norm.bias))) {
+  if (norm.weight.defined() && (rows > rows_at_once || !CanFuseNorm(args))) {
     return MatvecAs<kThreads, kDepth>(AfterNorm(args));
   }
 
@@ -303,10 +309,10 @@ void MatvecAs(const MatvecArgs& args) {
            .slices = static_cast<int>(slices),
            .tiles = static_cast<int>(tiles),
            .x_stride = static_cast<int>(x_stride),
+           .per_input = 1.0F / inputs,
            .epsilon = static_cast<float>(norm.epsilon),
            .center = norm.center,
-           .epilogue = args.epilogue,
-           .evict = Tunable("EVICT", 1)};
+           .epilogue = args.epilogue};
   // A block on each multiprocessor leaves room for one of the next kernel. All get equally many tiles.
   const int64_t most = gpu.multiProcessorCount *
                        (tiles <= 2 * gpu.multiProcessorCount ? Tunable("SMALL", 1) : Tunable("BIG", 1));
