@@ -4,7 +4,7 @@
 readonly BUILD_PACKAGES=(
   g++ cmake ninja-build pkg-config libeigen3-dev libdnnl-dev libfmt-dev libgflags-dev libgoogle-glog-dev
   nlohmann-json3-dev libpcre2-dev libutf8proc-dev zlib1g-dev libgtest-dev libgmock-dev libbenchmark-dev
-  libgloo-dev libopenmpi-dev openmpi-bin
+  libgloo-dev libopenmpi-dev openmpi-bin libdlpack-dev
 )
 
 install_packages() {

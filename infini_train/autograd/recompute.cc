@@ -1,5 +1,6 @@
 #include "infini_train/autograd/recompute.h"
 
+#include "infini_train/autograd/draws.h"
 #include "infini_train/autograd/engine.h"
 #include "infini_train/autograd/graph.h"
 
@@ -15,11 +16,13 @@ std::vector<Tensor> Recompute(TensorFunction function, const std::vector<Tensor>
 
   const autograd::Mode mode = autograd::current_mode;
   const NoGrad no_grad;
+  std::vector<Tensor> seeds;
+  const auto recording = autograd::DrawScope::Record(seeds);
   std::vector<Tensor> outputs = function(inputs);
   for (Tensor& output : outputs) output = output.Detach();
 
   const auto backward =
-      [function = std::move(function), mode, count = std::ssize(inputs),
+      [function = std::move(function), mode, seeds, count = std::ssize(inputs),
        saved = std::vector<autograd::Saved>(sources.begin(), sources.end())](autograd::Gradients& grads) {
         std::vector<Tensor> leaves;
         for (int i = 0; i < std::ssize(saved); ++i) {
@@ -28,6 +31,7 @@ std::vector<Tensor> Recompute(TensorFunction function, const std::vector<Tensor>
             leaves.push_back(source.defined() ? source.Detach().set_requires_grad(grads.Needs(i)) : source);
         }
         const autograd::ModeGuard as_before(mode);
+        const auto same_draws = autograd::DrawScope::Replay(seeds);
         const std::vector<Tensor> results = function(leaves);
         std::vector<Tensor> result_grads(results.size());
         for (int i = 0; i < std::ssize(results); ++i) result_grads[i] = grads.output(i);

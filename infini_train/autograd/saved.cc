@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "infini_train/autograd/draws.h"
 #include "infini_train/autograd/mode.h"
 
 namespace infini_train::autograd {
@@ -19,6 +20,8 @@ class Recipe {
 
   const Tensor& value() {
     const ModeGuard mode(mode_);
+    const std::vector<Tensor> none;
+    const auto no_draws = DrawScope::Replay(none);  // Dropout here would give another value, so it throws.
     if (make_) value_ = std::exchange(make_, nullptr)();
     return value_;
   }

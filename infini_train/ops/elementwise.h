@@ -1,25 +1,19 @@
 #pragma once
 
-#include "infini_train/core/tensor.h"
+#include "infini_train/ops/tensor_or_scalar.h"
 
-// Arithmetic and functions of floating tensors, with NumPy's broadcasting and PyTorch's promotion.
+// Arithmetic and the commonest functions, with NumPy's broadcasting and PyTorch's promotion. Division and
+// functions such as Exp turn integers into float32.
 namespace infini_train {
 
-Tensor operator+(const Tensor& a, const Tensor& b);
-Tensor operator-(const Tensor& a, const Tensor& b);
-Tensor operator*(const Tensor& a, const Tensor& b);
-Tensor operator/(const Tensor& a, const Tensor& b);
+Tensor operator+(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor operator-(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor operator*(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor operator-(const Tensor& x);
 
 // x * scale + shift
 Tensor Affine(const Tensor& x, double scale, double shift);
-inline Tensor operator-(const Tensor& x) { return Affine(x, -1, 0); }
-inline Tensor operator+(const Tensor& x, double value) { return Affine(x, 1, value); }
-inline Tensor operator+(double value, const Tensor& x) { return Affine(x, 1, value); }
-inline Tensor operator-(const Tensor& x, double value) { return Affine(x, 1, -value); }
-inline Tensor operator-(double value, const Tensor& x) { return Affine(x, -1, value); }
-inline Tensor operator*(const Tensor& x, double value) { return Affine(x, value, 0); }
-inline Tensor operator*(double value, const Tensor& x) { return Affine(x, value, 0); }
-Tensor operator/(const Tensor& x, double value);
 
 Tensor Exp(const Tensor& x);
 Tensor Log(const Tensor& x);

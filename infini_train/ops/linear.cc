@@ -3,6 +3,7 @@
 #include "infini_train/autograd/graph.h"
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/projection.h"
+#include "infini_train/ops/shape.h"
 
 namespace infini_train {
 namespace {
@@ -45,8 +46,10 @@ Tensor BroadcastProduct(const Tensor& a, const Tensor& b) {
 
 Tensor Matmul(const Tensor& a, const Tensor& b) {
   CheckSameDevice("matmul", {a, b});
-  INFINI_CHECK(a.rank() >= 2 && b.rank() >= 2 && a.size(-1) == b.size(-2),
+  INFINI_CHECK(a.rank() >= 1 && b.rank() >= 1 && a.size(-1) == b.size(b.rank() == 1 ? 0 : -2),
                "[matmul] shapes {} and {} do not match", a.shape(), b.shape());
+  if (b.rank() == 1) return Squeeze(Matmul(a, Unsqueeze(b, 1)), -1);
+  if (a.rank() == 1) return Squeeze(Matmul(Unsqueeze(a, 0), b), -2);
   const DType dtype = ProductDType("matmul", a, b);
   const Tensor left = raw::Cast(a, dtype);
   const Tensor right = raw::CastWeight(b, dtype);

@@ -2,10 +2,14 @@
 
 #include "infini_train/autograd/graph.h"
 #include "infini_train/kernels/mapped_product.h"
+#include "infini_train/ops/activation.h"
+#include "infini_train/ops/copy.h"
+#include "infini_train/ops/criteria.h"
 #include "infini_train/ops/elementwise.h"
 #include "infini_train/ops/embedding.h"
 #include "infini_train/ops/linear.h"
 #include "infini_train/ops/reduce.h"
+#include "infini_train/ops/shape.h"
 #include "infini_train/ops/weight_matrix.h"
 
 // Both ops work out their gradients during the forward pass, while the logits are at hand, for an output
@@ -26,7 +30,7 @@ kernels::CrossEntropyArgs PlanLoss(const Tensor& x, int64_t columns, const Tenso
                "[cross_entropy] targets of shape {} do not match an input of shape {}", targets.shape(),
                x.shape());
   INFINI_CHECK(IsFloating(x.dtype()), "[cross_entropy] needs a floating input, not {}", x.dtype());
-  INFINI_CHECK(options.reduction != Reduction::kNone, "[cross_entropy] takes a mean or a sum");
+  INFINI_CHECK(options.reduction != Reduction::kNone, "[cross_entropy] takes a mean or a sum of shards");
   const int64_t classes = options.classes.value_or(columns);
   INFINI_CHECK(classes > 0 && classes <= columns, "[cross_entropy] {} logits cannot hold {} classes", columns,
                classes);
@@ -102,6 +106,10 @@ int64_t DefaultChunkRows(int64_t rows, int64_t columns, bool trains_weight) {
 }  // namespace
 
 Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, const CrossEntropyOptions& options) {
+  if (options.reduction == Reduction::kNone && !options.shard && IsFloating(logits.dtype())) {
+    const Tensor real = Narrow(logits, -1, 0, options.classes.value_or(logits.size(-1)));
+    return NllLoss(LogSoftmax(To(real, Widen(real.dtype()))), targets, Reduction::kNone);
+  }
   const bool recording = autograd::IsRecording({logits});
   kernels::CrossEntropyArgs args = PlanLoss(logits, logits.size(-1), targets, options, recording);
   args.logits =
@@ -116,6 +124,7 @@ Tensor CrossEntropy(const Tensor& logits, const Tensor& targets, const CrossEntr
 
 Tensor LinearCrossEntropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
                           const CrossEntropyOptions& options, std::optional<int64_t> chunk_rows) {
+  if (options.reduction == Reduction::kNone) return CrossEntropy(Linear(x, weight), targets, options);
   const DType dtype = CheckLinear("linear_cross_entropy", x, weight);
   const int64_t count = targets.numel();
   const int64_t columns = weight.size(0);

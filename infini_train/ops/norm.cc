@@ -78,6 +78,8 @@ Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
                                                               .weight = *weight,
                                                               .center = center,
                                                               .weighted = weighted});
+                     } else if (grad.defined()) {
+                       for (int input : {0, 1, 2, 3}) grads.Add(input, grad);  // An empty sum: zeros.
                      }
                      grads.Add(0, x_grad);
                      grads.Add(1, branch_grad.defined() ? branch_grad : x_grad);

@@ -87,6 +87,17 @@ void RegisterFeedForward(const char* name, Activation activation, int64_t rows, 
   });
 }
 
+// The cost of an op apart from its arithmetic: allocating, dispatching, recording, and freeing it all.
+void TimeSmallOp(benchmark::State& state, Tensor (*op)(const Tensor&, const Tensor&)) {
+  const Tensor a = Ones({4, 4}).set_requires_grad();
+  const Tensor b = Ones({4, 4}).set_requires_grad();
+  while (state.KeepRunning()) op(a, b);
+}
+BENCHMARK_CAPTURE(TimeSmallOp, add, [](const Tensor& a, const Tensor& b) { return a + b; });
+BENCHMARK_CAPTURE(TimeSmallOp, mul, [](const Tensor& a, const Tensor& b) { return a * b; });
+BENCHMARK_CAPTURE(TimeSmallOp, relu, [](const Tensor& a, const Tensor& /*b*/) { return Relu(a); });
+BENCHMARK_CAPTURE(TimeSmallOp, sum, [](const Tensor& a, const Tensor& /*b*/) { return Sum(a); });
+
 void RegisterAll() {
   constexpr DType kHalf = DType::kBFloat16;
   constexpr DType kFull = DType::kFloat32;

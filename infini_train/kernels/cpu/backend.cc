@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "infini_train/kernels/cpu/gemm.h"
+#include "infini_train/kernels/cpu/general.h"
 #include "infini_train/kernels/cpu/register.h"
 
 namespace infini_train {
@@ -55,6 +56,7 @@ Backend* RegisterCpuBackend() {
   kernels::cpu::RegisterCrossEntropy();
   kernels::cpu::RegisterElementwise();
   kernels::cpu::RegisterEmbedding();
+  kernels::cpu::RegisterGeneral();
   kernels::cpu::RegisterMatmul();
   kernels::cpu::RegisterMatvec();
   kernels::cpu::RegisterNorm();

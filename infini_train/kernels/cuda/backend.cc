@@ -6,6 +6,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include "infini_train/kernels/cuda/general.h"
 #include "infini_train/kernels/cuda/runtime.h"
 
 namespace infini_train {
@@ -197,6 +198,7 @@ Backend* RegisterCudaBackend() {
   kernels::cuda::RegisterCrossEntropy();
   kernels::cuda::RegisterElementwise();
   kernels::cuda::RegisterEmbedding();
+  kernels::cuda::RegisterGeneral();
   kernels::cuda::RegisterMappedProduct();
   kernels::cuda::RegisterMatmul();
   kernels::cuda::RegisterMatvec();

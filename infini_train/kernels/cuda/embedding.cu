@@ -1,11 +1,9 @@
 #include <bit>
 
-#include <cub/device/device_radix_sort.cuh>
-
 #include "infini_train/kernels/cuda/pack.cuh"
+#include "infini_train/kernels/cuda/radix_sort.h"
 #include "infini_train/kernels/cuda/reduce.cuh"
 #include "infini_train/kernels/cuda/search.cuh"
-#include "infini_train/kernels/generators.h"
 #include "infini_train/kernels/kernels.h"
 
 namespace infini_train::kernels::cuda {
@@ -72,26 +70,8 @@ void Embedding(const Tensor& out, const Tensor& table, const Tensor& ids) {
          FaultSlotOf(out.device()));
 }
 
-// The ids in order, and the place that each came from.
-std::pair<Tensor, Tensor> SortIds(const Tensor& ids, int64_t limit) {
-  const Device device = ids.device();
-  const Tensor places = ids.NewEmpty(ids.shape());
-  generate<Iota>(device, places, {});
-  const Tensor sorted = ids.NewEmpty(ids.shape());
-  const Tensor origins = ids.NewEmpty(ids.shape());
-  size_t bytes = 0;
-  const auto sort = [&](void* workspace) {
-    INFINI_CUDA_CHECK(cub::DeviceRadixSort::SortPairs(
-        workspace, bytes, ids.data<int64_t>(), sorted.mutable_data<int64_t>(), places.data<int64_t>(),
-        origins.mutable_data<int64_t>(), ids.numel(), 0, std::bit_width<uint64_t>(limit), StreamOn(device)));
-  };
-  sort(nullptr);  // Only asks how much workspace it needs.
-  sort(Tensor::Empty({static_cast<int64_t>(bytes)}, DType::kUInt8, device).mutable_data());
-  return {sorted, origins};
-}
-
 void EmbeddingBackward(const Tensor& table_grad, const Tensor& grad, const Tensor& ids) {
-  const auto [sorted, origins] = SortIds(ids, table_grad.size(0));
+  const auto [sorted, origins] = RadixSort(ids, std::bit_width<uint64_t>(table_grad.size(0)));
   const Lookup p{
       Operand::Output(table_grad), Operand::Input(grad), table_grad.size(0), grad.size(1), grad.size(0),
       sorted.data<int64_t>()};
