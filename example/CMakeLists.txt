@@ -7,5 +7,8 @@ foreach(program gpt2 llama3)
   target_link_libraries(${program} PRIVATE language_model_program)
 endforeach()
 
+add_executable(mnist mnist/main.cc mnist/files.cc)
+target_link_libraries(mnist PRIVATE infini_program)
+
 add_executable(regression library/regression.cc)
 target_link_libraries(regression PRIVATE infini_train::infini_train)

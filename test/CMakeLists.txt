@@ -28,3 +28,17 @@ if(INFINI_TRAIN_BUILD_PROGRAMS)
   add_test(NAME programs.regression COMMAND regression)
   set_tests_properties(programs.regression PROPERTIES PASS_REGULAR_EXPRESSION "mean squared error 0\\.00")
 endif()
+
+# The code of these pages compiles, and the program among it runs.
+if(ORACLE_PYTHON)
+  set(pages ${PROJECT_SOURCE_DIR}/docs/getting-started.md ${PROJECT_SOURCE_DIR}/docs/from-pytorch.md)
+  add_custom_command(OUTPUT getting_started.cc DEPENDS docs/extract.py ${pages}
+    COMMAND ${ORACLE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/docs/extract.py getting_started.cc ${pages})
+  add_executable(getting_started getting_started.cc)
+  target_link_libraries(getting_started PRIVATE infini_train)
+  target_compile_options(getting_started PRIVATE -O0)
+  set_target_properties(getting_started PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # Nothing to lint.
+  add_test(NAME docs.getting_started COMMAND getting_started)
+  set_tests_properties(docs.getting_started PROPERTIES
+    PASS_REGULAR_EXPRESSION "13\\.0, 24\\.0, 35\\.0.*6\\.0, 6\\.0.*accuracy 0\\.9[6-9]")
+endif()

@@ -1,0 +1,20 @@
+"""extract.py OUTPUT PAGE...: one source file from the C++ of the pages, which then have to compile.
+
+It holds their cpp blocks, in order, and each piece of code in the right column of a PyTorch table.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+# What the tables' code may refer to.
+NAMES = """
+    Tensor x, Tensor y, Tensor mask, Tensor index, Tensor weight, Tensor bias, DType dtype, Device device,
+    RandomKey key, nn::Module& model, const TensorFunction& function, const std::filesystem::path& path,
+    const std::shared_ptr<data::SampleDataset>& dataset"""
+
+text = "\n".join(Path(page).read_text() for page in sys.argv[2:])
+source = "".join(re.findall(r"^```cpp\n(.*?)^```", text, re.M | re.S))
+cells = re.findall(r"^\| .* \| (.*) \|$", text, re.M)
+lines = "".join(f"  {{ {code}; }}\n" for cell in cells for code in re.findall("`(.*?)`", cell))
+Path(sys.argv[1]).write_text(f"{source}\nvoid Tables({NAMES}) {{\n{lines}}}\n")
