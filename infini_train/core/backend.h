@@ -58,7 +58,13 @@ class Backend {
 // Fails with the reason if there is no such device.
 Backend& BackendOf(Device device);
 
-// Each back end's one entry point, which registers its kernels. The core calls them by name on first
+// Makes `backend` that of DeviceType::kCustom, whose devices are then `name`:0, `name`:1 and so on. A process
+// has one, and registers it and its kernels before any other thread uses the library.
+void RegisterBackend(std::string name, std::unique_ptr<Backend> backend);
+// Empty until then.
+const std::string& CustomBackendName();
+
+// Each built-in back end's one entry point, which registers its kernels. The core calls them by name on first
 // use, so a static link keeps them. The CUDA one returns null in a build without CUDA.
 Backend* RegisterCpuBackend();
 Backend* RegisterCudaBackend();

@@ -11,17 +11,23 @@ Device Device::Parse(std::string_view name) {
   if (name == "auto") return DeviceCount(DeviceType::kCuda) > 0 ? Cuda() : Cpu();
   if (name == "cpu") return Cpu();
 
-  Device device = Cuda();
+  const std::string_view kind = name.substr(0, name.find(':'));
+  const bool is_custom = !kind.empty() && kind == CustomBackendName();
+  Device device = {is_custom ? DeviceType::kCustom : DeviceType::kCuda};
   const char* end = name.data() + name.size();
   const bool indexed =
-      name.starts_with("cuda:") && name.size() > 5 && std::from_chars(&name[5], end, device.index).ptr == end;
-  INFINI_CHECK(name == "cuda" || indexed, "'{}' is not a device; use auto, cpu, cuda or cuda:N", name);
+      name.size() > kind.size() + 1 && std::from_chars(&name[kind.size() + 1], end, device.index).ptr == end;
+  INFINI_CHECK((kind == "cuda" || is_custom) && (name == kind || indexed),
+               "'{}' is not a device; use auto, cpu, cuda or cuda:N", name);
   BackendOf(device);
   return device;
 }
 
 std::string ToString(Device device) {
   if (device.type == DeviceType::kCuda) return fmt::format("cuda:{}", device.index);
+  if (device.type == DeviceType::kCustom) {
+    return fmt::format("{}:{}", CustomBackendName().empty() ? "custom" : CustomBackendName(), device.index);
+  }
   return device.type == DeviceType::kCpu ? "cpu" : "meta";
 }
 

@@ -9,8 +9,9 @@
 namespace infini_train {
 
 // A tensor on kMeta has a shape and no values. Models are built there and then given a real device.
-enum class DeviceType : uint8_t { kCpu, kCuda, kMeta };
-inline constexpr int kDeviceTypeCount = 3;
+// kCustom is for a user's own back end: see RegisterBackend.
+enum class DeviceType : uint8_t { kCpu, kCuda, kMeta, kCustom };
+inline constexpr int kDeviceTypeCount = 4;
 
 struct Device {
   DeviceType type = DeviceType::kCpu;
@@ -20,7 +21,8 @@ struct Device {
   static constexpr Device Cuda(int index = 0) { return {DeviceType::kCuda, index}; }
   static constexpr Device Meta() { return {DeviceType::kMeta}; }
 
-  // "cpu", "cuda", "cuda:1", or "auto" for a GPU if there is one. Fails if the device is not there.
+  // "cpu", "cuda", "cuda:1", likewise a custom back end's name, or "auto" for a GPU if there is one. Fails if
+  // the device is not there.
   static Device Parse(std::string_view name);
 
   auto operator<=>(const Device&) const = default;

@@ -9,6 +9,7 @@
 
 #include "infini_train/core/device.h"
 #include "infini_train/core/dtype.h"
+#include "infini_train/core/hooks.h"
 #include "infini_train/core/shape.h"
 #include "infini_train/core/storage.h"
 
@@ -144,6 +145,8 @@ struct AutogradState {
   bool has_grad = false;
   // Called in each backward pass that reaches this leaf, as soon as its gradient is complete.
   std::function<void()> on_grad_ready;
+  // See autograd::OnGradient.
+  Hooks<Tensor(const Tensor&)> grad_hooks;
 };
 
 // Fails unless the defined ones among `tensors` share a device.

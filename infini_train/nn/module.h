@@ -4,8 +4,10 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -109,6 +111,16 @@ class Module {
   // Puts another module, of the same class or a derived one, in a descendant's place.
   void Replace(std::string_view name, std::shared_ptr<Module> module);
 
+  // Hooks around Forward, where that is called through a Child or nn::Call. They get the tensors among its
+  // arguments and its result. For the gradients, give those to autograd::OnGradient.
+  using Tensors = std::span<const Tensor>;
+  HookHandle BeforeForward(std::function<void(Tensors inputs)> hook) {
+    return before_forward_.Add(std::move(hook));
+  }
+  HookHandle AfterForward(std::function<void(Tensors inputs, Tensors outputs)> hook) {
+    return after_forward_.Add(std::move(hook));
+  }
+
  protected:
   // `rows` is the first dimension with padding, where the parameter needs some.
   Tensor AddParameter(std::string name, const Shape& shape, Init init, int64_t rows = 0);
@@ -124,13 +136,55 @@ class Module {
   }
 
  private:
+  template <typename T, typename... Args>
+  friend auto Call(T& module, Args&&... args);
+
   const Slot* AddSlot(Slot slot);
   void CheckNewName(const std::string& name) const;
 
   std::vector<Parameter> parameters_;
   std::deque<Slot> children_;  // A deque keeps the addresses that Child holds.
   bool training_ = true;
+  Hooks<void(Tensors)> before_forward_;
+  Hooks<void(Tensors, Tensors)> after_forward_;
 };
+
+// What hooks see of an argument or result: a tensor, or those of a container, a tuple or a struct of two.
+template <typename T>
+void CollectTensors(const T& value, std::vector<Tensor>& found) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    found.push_back(value);
+  } else if constexpr (requires { found.push_back(*value.begin()); }) {
+    found.insert(found.end(), value.begin(), value.end());
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    std::apply([&](const auto&... parts) { (CollectTensors(parts, found), ...); }, value);
+  } else if constexpr (std::is_aggregate_v<T> && sizeof(T) == 2 * sizeof(Tensor) &&
+                       requires { T{found[0], found[1]}; }) {
+    const auto& [first, second] = value;
+    found.insert(found.end(), {first, second});
+  }
+}
+
+// module.Forward(args...), between the module's hooks.
+template <typename T, typename... Args>
+auto Call(T& module, Args&&... args) {
+  const Module& base = module;
+  if (base.before_forward_.empty() && base.after_forward_.empty())
+    return module.Forward(std::forward<Args>(args)...);
+  std::vector<Tensor> inputs, outputs;
+  (CollectTensors(args, inputs), ...);
+  base.before_forward_.ForEach([&](const auto& hook) { hook(inputs); });
+  const auto finish = [&] { base.after_forward_.ForEach([&](const auto& hook) { hook(inputs, outputs); }); };
+  if constexpr (std::is_void_v<decltype(module.Forward(std::forward<Args>(args)...))>) {
+    module.Forward(std::forward<Args>(args)...);
+    finish();
+  } else {
+    auto result = module.Forward(std::forward<Args>(args)...);
+    CollectTensors(result, outputs);
+    finish();
+    return result;
+  }
+}
 
 template <typename T>
 class Child {
@@ -152,7 +206,8 @@ class Child {
 
   template <typename... Args>
   auto operator()(Args&&... args) const {
-    return (*this)->Forward(std::forward<Args>(args)...);
+    const ProfileScope scope(slot_->name);
+    return nn::Call(**this, std::forward<Args>(args)...);
   }
 
  private:
