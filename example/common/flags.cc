@@ -1,5 +1,7 @@
 #include "example/common/flags.h"
 
+#include <numeric>
+
 #include "example/common/generation_flags.h"
 #include "infini_train/core/error.h"
 
@@ -16,10 +18,11 @@ DEFINE_string(input, "", "Training text, JSONL or JSON; or a quoted glob of such
 DEFINE_string(input_val, "", "Validation text, JSONL or JSON");
 DEFINE_string(input_bin, "", "A training token file, or a quoted glob of shards");
 DEFINE_string(input_val_bin, "", "A validation token file, or a quoted glob of shards");
-DEFINE_int32(batch_size, 4, "Sequences in a micro-batch");
+DEFINE_int32(batch_size, 4, "Sequences in a micro-batch of one data-parallel rank");
 DEFINE_int32(sequence_length, 64, "Tokens in a sequence");
 DEFINE_int64(total_batch_size, 0,
-             "Tokens in a step, reached by accumulating micro-batches. 0 is one micro-batch");
+             "Tokens in a step, reached by accumulating micro-batches. 0 is one micro-batch for each "
+             "data-parallel rank");
 DEFINE_bool(shuffle, true, "Take the sequences in a fresh random order on each pass");
 DEFINE_uint64(seed, 42, "Seeds fresh weights, the order of the data, and sampling");
 DEFINE_bool(overfit_single_batch, false, "Train on the first step's sequences again and again");
@@ -87,7 +90,7 @@ void CheckNotBoth(const char* first, const char* second) {
   INFINI_CHECK(!has_value(first) || !has_value(second), "give --{} or --{}, not both", first, second);
 }
 
-void CheckFlags(bool brings_adapters) {
+void CheckFlags(bool brings_adapters, int data_parallel_ranks) {
   for (const char* flag : {"batch_size", "sequence_length"}) CheckAtLeast(flag, 1);
   for (const char* flag : {"total_batch_size", "num_iteration", "warmup_iterations", "val_loss_every",
                            "val_max_steps", "lora_rank", "save_interval", "max_checkpoint_keep"}) {
@@ -98,15 +101,23 @@ void CheckFlags(bool brings_adapters) {
   CheckNotBoth("tokenizer", "tokenizer_bin");
 
   constexpr int64_t kMaxStepTokens = int64_t{1} << 28;
-  const int64_t micro_batch = int64_t{FLAGS_batch_size} * FLAGS_sequence_length;
+  // A resumed run keeps its step, and so on more ranks may need smaller micro-batches.
+  const int64_t row_of_ranks = int64_t{FLAGS_sequence_length} * data_parallel_ranks;
+  if (!IsGiven("batch_size") && !IsGiven("total_batch_size") && FLAGS_total_batch_size % row_of_ranks == 0) {
+    const int64_t batch_size = std::gcd(FLAGS_batch_size, FLAGS_total_batch_size / row_of_ranks);
+    gflags::SetCommandLineOptionWithMode("batch_size", std::to_string(batch_size).c_str(),
+                                         gflags::SET_FLAGS_DEFAULT);
+  }
+  const int64_t micro_batch = FLAGS_batch_size * std::min(row_of_ranks, kMaxStepTokens + 1);
   if (FLAGS_total_batch_size == 0) FLAGS_total_batch_size = micro_batch;
   INFINI_CHECK(FLAGS_total_batch_size <= kMaxStepTokens,
                "a step of {} tokens is more than the limit of {}; lower --batch_size or --total_batch_size",
                FLAGS_total_batch_size, kMaxStepTokens);
   INFINI_CHECK(FLAGS_total_batch_size % micro_batch == 0,
                "--total_batch_size counts tokens, and {}{} is not a multiple of --batch_size times "
-               "--sequence_length, {}",
-               IsGiven("total_batch_size") ? "" : "the checkpoint's ", FLAGS_total_batch_size, micro_batch);
+               "--sequence_length{}, {}",
+               IsGiven("total_batch_size") ? "" : "the checkpoint's ", FLAGS_total_batch_size,
+               data_parallel_ranks > 1 ? " times the data-parallel ranks" : "", micro_batch);
   INFINI_CHECK(FLAGS_final_lr_fraction >= 0 && FLAGS_final_lr_fraction <= 1,
                "--final_lr_fraction must be from 0 to 1, not {}", FLAGS_final_lr_fraction);
 

@@ -63,6 +63,6 @@ void CheckNotBoth(const char* first, const char* second);
 
 // Fails on a value out of range or on flags that contradict each other, and resolves aliases. A checkpoint
 // that `brings_adapters` stands in for --lora_rank.
-void CheckFlags(bool brings_adapters);
+void CheckFlags(bool brings_adapters, int data_parallel_ranks);
 
 }  // namespace infini_train::example

@@ -11,7 +11,9 @@
 #include "example/common/inference.h"
 #include "infini_train/models/export.h"
 #include "infini_train/models/lora.h"
-#include "infini_train/models/peft.h"
+#include "infini_train/ops/copy.h"
+#include "infini_train/ops/create.h"
+#include "infini_train/parallel/agreement.h"
 
 namespace infini_train::example {
 namespace {
@@ -71,39 +73,7 @@ void CheckOutputs(const models::Transformer& model, const Origin& origin) {
   }
 }
 
-}  // namespace
-
-std::unique_ptr<models::Transformer> BuildModel(const Origin& origin, const models::TransformerConfig& config,
-                                                Device device, DType dtype) {
-  auto model = std::make_unique<models::Transformer>(config);
-  model->set_recomputation(models::ParseRecomputation(FLAGS_recompute));
-  std::optional<models::LoraSource> peft;
-  if (!FLAGS_lora_load_path.empty() && !origin.lora()) peft.emplace(FLAGS_lora_load_path, config);
-  if (const std::optional<Adapters> adapters = ChooseAdapters(origin, peft, config))
-    models::AdaptLayers(*model, adapters->layers, adapters->options);
-  nn::StoreFrozenMatricesAs(*model, dtype);
-  StoreForInference(*model, dtype);
-  CheckOutputs(*model, origin);
-
-  if (origin.source.has_weights()) origin.source.LoadInto(*model, device);
-  model->Initialize(device, origin.WeightSeed());  // Whatever the source did not fill.
-  if (peft) peft->LoadInto(*model);
-  if (origin.lora()) origin.checkpoint->LoadInto(*model);
-  return model;
-}
-
-std::string DescribeModel(const models::Transformer& model, const Origin& origin) {
-  const int64_t base = models::Transformer(model.config()).ParameterCount();
-  std::string text = fmt::format("{}, {} parameters", origin.source.description(), base);
-  if (const int64_t adapters = model.ParameterCount() - base; adapters > 0) {
-    const std::string name = AdaptersName(origin);
-    text +=
-        fmt::format(" frozen, {} in {}", adapters, name.empty() ? "new adapters" : "adapters from " + name);
-  }
-  return text;
-}
-
-void WriteOutputs(const models::Transformer& model, const Origin& origin) {
+void WriteWhole(const models::Transformer& model, const Origin& origin) {
   if (!FLAGS_lora_save_path.empty()) {
     models::SaveLora(model, origin.source, FLAGS_lora_save_path);
     LOG(INFO) << "saved the adapters in " << FLAGS_lora_save_path;
@@ -116,6 +86,79 @@ void WriteOutputs(const models::Transformer& model, const Origin& origin) {
     models::ExportLlmc(model, origin.source, FLAGS_export_llmc);
     LOG(INFO) << "exported the model to " << FLAGS_export_llmc;
   }
+}
+
+}  // namespace
+
+RunModel::RunModel(const Origin& origin, const models::TransformerConfig& config,
+                   const parallel::Layout& layout, const comm::ProcessGroup& world, DType dtype)
+    : origin_(origin), world_(world), whole_(config) {
+  whole_.set_recomputation(models::ParseRecomputation(FLAGS_recompute));
+  std::optional<models::LoraSource> peft;
+  if (!FLAGS_lora_load_path.empty() && !origin.lora()) peft.emplace(FLAGS_lora_load_path, config);
+  if (const std::optional<Adapters> adapters = ChooseAdapters(origin, peft, config))
+    models::AdaptLayers(whole_, adapters->layers, adapters->options);
+  nn::StoreFrozenMatricesAs(whole_, dtype);
+  StoreForInference(whole_, dtype);
+  parallel::OnFirstRank(world, [&] { CheckOutputs(whole_, origin); });
+  if (world.size() > 1) part_ = std::make_unique<parallel::Model>(whole_, world, layout, dtype);
+
+  if (origin.source.has_weights()) origin.source.LoadInto(own(), world.device());
+  own().Initialize(world.device(), origin.WeightSeed());  // Whatever the source did not fill.
+  if (peft) LoadAdapters(*peft);
+  if (origin.lora()) parallel::Together(world, [&] { origin.checkpoint->LoadInto(own()); });
+}
+
+// Adapters are small, so each rank reads them whole. One for the head comes with a copy of it, to compare.
+void RunModel::LoadAdapters(const models::LoraSource& peft) const {
+  if (!part_) return peft.LoadInto(whole_);
+  const nn::Module& head = whole_.Descendant("head");
+  std::vector<nn::Parameter> needed = whole_.Parameters();
+  std::erase_if(needed, [&](const nn::Parameter& x) {
+    const bool is_compared = nn::AdaptersOf(head) != nullptr && x.value.IsSame(head.Parameters()[0].value);
+    return !is_compared && x.name.find(".lora.") == std::string::npos;
+  });
+  for (const nn::Parameter& parameter : needed) Collect(parameter, true);
+  peft.LoadInto(whole_);
+  const nn::PartDict parts = part_->Parts();
+  for (const nn::Parameter& parameter : needed) {
+    for (const nn::Piece& piece : parts.at(parameter.name).pieces)
+      piece.CopyFrom(parameter.PartOf(parameter.value).pieces[0]);
+    parameter.MoveTo(parameter.value.dtype(), Device::Meta());
+  }
+}
+
+void RunModel::Collect(const nn::Parameter& parameter, bool keep) const {
+  const Tensor values = part_->Gather(parameter.name);
+  if (!keep) return;
+  parameter.value.SetData(Zeros(parameter.value.shape(), values.dtype()));
+  CopyInto(parameter.Unpadded(parameter.value), values);
+}
+
+std::unique_ptr<optim::Optimizer> RunModel::MakeOptimizer(const optim::OptimizerOptions& options) {
+  return part_ ? part_->MakeOptimizer(FLAGS_optimizer, options)
+               : optim::MakeOptimizer(FLAGS_optimizer, whole_.Parameters(), options);
+}
+
+std::string RunModel::Describe() const {
+  const int64_t base = models::Transformer(whole_.config()).ParameterCount();
+  std::string text = fmt::format("{}, {} parameters", origin_.source.description(), base);
+  if (const int64_t adapters = whole_.ParameterCount() - base; adapters > 0) {
+    const std::string name = AdaptersName(origin_);
+    text +=
+        fmt::format(" frozen, {} in {}", adapters, name.empty() ? "new adapters" : "adapters from " + name);
+  }
+  return text;
+}
+
+void RunModel::WriteOutputs() const {
+  const bool exports = !(FLAGS_export_hf + FLAGS_export_llmc).empty();
+  for (const nn::Parameter& parameter : whole_.Parameters()) {
+    const bool is_written =
+        exports || (!FLAGS_lora_save_path.empty() && parameter.name.find(".lora.") != std::string::npos);
+    if (part_ && is_written) Collect(parameter, world_.rank() == 0);
+  }
+  parallel::OnFirstRank(world_, [&] { WriteWhole(whole_, origin_); });
 }
 
 }  // namespace infini_train::example

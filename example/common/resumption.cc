@@ -3,8 +3,9 @@
 #include <glog/logging.h>
 
 #include "example/common/flags.h"
+#include "example/common/ranks.h"
 #include "example/common/run_flags.h"
-#include "infini_train/train/checkpoint_root.h"
+#include "infini_train/comm/world.h"
 
 namespace infini_train::example {
 namespace {
@@ -17,12 +18,23 @@ bool SavesWhereItLoads() {
   return FLAGS_num_iteration > 0 && !FLAGS_save.empty() && place(FLAGS_save) == place(FLAGS_load);
 }
 
+bool IsOfThisJob(const train::Checkpoint& checkpoint) {
+  const RunFlags& settings = checkpoint.record().settings;
+  return settings.contains(kJobSetting) && settings.at(kJobSetting) == comm::JobId();
+}
+
 }  // namespace
 
-Resumption::Resumption() {
-  if (FLAGS_load.empty()) return;
-  train::FoundCheckpoint found = train::FindCheckpoint(FLAGS_load);
-  checkpoint_ = std::move(found.checkpoint);
+train::FoundCheckpoint FindCheckpointToResume(const comm::ProcessGroup& world) {
+  if (comm::RestartCount() > 0 && !FLAGS_save.empty()) {
+    train::FoundCheckpoint saved = train::FindCheckpoint(FLAGS_save, world);
+    if (saved.checkpoint && IsOfThisJob(*saved.checkpoint)) return saved;
+  }
+  return FLAGS_load.empty() ? train::FoundCheckpoint() : train::FindCheckpoint(FLAGS_load, world);
+}
+
+Resumption::Resumption(const train::FoundCheckpoint& found) : checkpoint_(found.checkpoint) {
+  if (!checkpoint_ && FLAGS_load.empty()) return;
   if (!checkpoint_) {
     INFINI_CHECK(SavesWhereItLoads(), "--load finds no checkpoint in {}", FLAGS_load);
     notes_ = {fmt::format("no checkpoint in {} yet, so starting fresh", FLAGS_load)};
@@ -50,14 +62,15 @@ train::Progress Resumption::Restore(const optim::Optimizer& optimizer,
   if (!checkpoint_) return {};
   const train::RunRecord& record = checkpoint_->record();
   if (!checkpoint_->has_optimizer_state()) {
-    LOG(INFO) << "the checkpoint has no optimizer state, so the optimizer starts fresh";
+    LOG_IF(INFO, IsFirstRank()) << "the checkpoint has no optimizer state, so the optimizer starts fresh";
   } else if (record.settings.contains("optimizer") && record.settings.at("optimizer") != FLAGS_optimizer) {
-    LOG(INFO) << "the checkpoint's optimizer is of another kind, so the optimizer starts fresh";
+    LOG_IF(INFO, IsFirstRank())
+        << "the checkpoint's optimizer is of another kind, so the optimizer starts fresh";
   } else {
     checkpoint_->LoadInto(optimizer);
   }
   if (training_data.fingerprint() == record.data_fingerprint) return checkpoint_->progress();
-  LOG(INFO) << "the training data is not the checkpoint's, so it starts from its beginning";
+  LOG_IF(INFO, IsFirstRank()) << "the training data is not the checkpoint's, so it starts from its beginning";
   return {.steps = step(), .sequences = 0};
 }
 

@@ -4,15 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "infini_train/train/checkpoint.h"
+#include "infini_train/train/checkpoint_root.h"
 
 namespace infini_train::example {
+
+// Collective. That of --load; but once the launcher has restarted the job, any that the job has saved.
+train::FoundCheckpoint FindCheckpointToResume(const comm::ProcessGroup& world);
 
 // What --load brings to a run besides the weights. Without a checkpoint, it answers for a new run.
 class Resumption {
  public:
-  // Finds the checkpoint, whose flags become the defaults.
-  Resumption();
+  // The checkpoint's flags become the defaults.
+  explicit Resumption(const train::FoundCheckpoint& found);
 
   const std::optional<train::Checkpoint>& checkpoint() const { return checkpoint_; }
   int64_t step() const { return checkpoint_ ? checkpoint_->progress().steps : 0; }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "example/common/flags.h"
+#include "infini_train/comm/world.h"
 #include "infini_train/core/error.h"
 
 namespace infini_train::example {
@@ -44,6 +45,7 @@ std::string ValueOf(const RunFlag& flag) {
 RunFlags CurrentRunFlags() {
   RunFlags flags;
   for (const RunFlag& flag : kRunFlags) flags[flag.name] = ValueOf(flag);
+  if (!comm::JobId().empty()) flags[kJobSetting] = comm::JobId();
   return flags;
 }
 

@@ -9,6 +9,9 @@ namespace infini_train::example {
 
 using RunFlags = std::map<std::string, std::string>;
 
+// Beside them: comm::JobId, if the launcher gave one.
+inline constexpr const char* kJobSetting = "job";
+
 // With absolute paths.
 RunFlags CurrentRunFlags();
 

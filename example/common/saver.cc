@@ -5,8 +5,10 @@
 #include <glog/logging.h>
 
 #include "example/common/flags.h"
+#include "example/common/ranks.h"
 #include "example/common/run_flags.h"
 #include "example/common/stop_signals.h"
+#include "infini_train/parallel/model.h"
 
 namespace infini_train::example {
 
@@ -22,9 +24,10 @@ train::RunRecord RecordRun(const models::Transformer& model, const Origin& origi
           .settings = CurrentRunFlags()};
 }
 
-Saver::Saver(const train::CheckpointRoot& root, const models::Transformer& model,
-             const optim::Optimizer& optimizer, train::RunRecord record, const Origin& origin)
+Saver::Saver(const train::CheckpointRoot& root, const nn::Module& model, const optim::Optimizer& optimizer,
+             train::RunRecord record, const Origin& origin)
     : root_(root),
+      world_(parallel::MeshOf(model).world),
       writer_(root, model, optimizer, std::move(record),
               {FLAGS_max_checkpoint_keep, FLAGS_save_optimizer_state, origin.CompanionFiles()}) {
   DeferStopSignals();
@@ -32,16 +35,16 @@ Saver::Saver(const train::CheckpointRoot& root, const models::Transformer& model
 
 bool Saver::AfterStep(const train::StepReport& report, const train::Progress& progress) {
   writer_.Poll();
-  const bool is_final = report.step == report.last_step || StopSignal() != 0;
+  const bool is_final = AgreeToStop(world_) || report.step == report.last_step;
   // Weights that give no finite loss must not push out the checkpoints from before.
   const bool is_due =
       FLAGS_save_interval > 0 && report.step % FLAGS_save_interval == 0 && std::isfinite(report.loss);
   if (is_final || is_due) writer_.Save(progress);
   if (!is_final) return true;
   writer_.Wait();
-  LOG(INFO) << "saved " << root_.FolderOf(report.step).string();
+  LOG_IF(INFO, IsFirstRank()) << "saved " << root_.FolderOf(report.step).string();
   AllowStopSignals();
-  return StopSignal() == 0;
+  return !AgreeToStop(world_);
 }
 
 }  // namespace infini_train::example

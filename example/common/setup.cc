@@ -35,12 +35,12 @@ optim::OptimizerOptions ChooseOptimizerOptions(DType dtype) {
           .dynamic_loss_scale = dtype == DType::kFloat16};
 }
 
-train::TrainerOptions ChooseTrainerOptions(DType dtype,
+train::TrainerOptions ChooseTrainerOptions(DType dtype, int data_parallel_ranks,
                                            std::shared_ptr<const data::Dataset> validation_data) {
   train::TrainerOptions options{
       .last_step = FLAGS_num_iteration,
       .batch_size = FLAGS_batch_size,
-      .accumulation = FLAGS_total_batch_size / FLAGS_batch_size / FLAGS_sequence_length,
+      .accumulation = FLAGS_total_batch_size / FLAGS_batch_size / FLAGS_sequence_length / data_parallel_ranks,
       .dtype = dtype,
       .schedule = {optim::ParseScheduleKind(FLAGS_lr_schedule), FLAGS_warmup_iterations,
                    FLAGS_final_lr_fraction},

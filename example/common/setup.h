@@ -23,6 +23,7 @@ Datasets OpenDatasets(const data::Tokenizer* tokenizer, const models::Transforme
                       const std::string& chat_date);
 
 optim::OptimizerOptions ChooseOptimizerOptions(DType dtype);
-train::TrainerOptions ChooseTrainerOptions(DType dtype, std::shared_ptr<const data::Dataset> validation_data);
+train::TrainerOptions ChooseTrainerOptions(DType dtype, int data_parallel_ranks,
+                                           std::shared_ptr<const data::Dataset> validation_data);
 
 }  // namespace infini_train::example

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <csignal>
 
+#include "infini_train/parallel/agreement.h"
+
 namespace infini_train::example {
 namespace {
 
@@ -24,5 +26,11 @@ void AllowStopSignals() {
 }
 
 int StopSignal() { return received_signal; }
+
+bool AgreeToStop(const comm::ProcessGroup& world) {
+  const int number = parallel::Combine(world, received_signal, comm::Reduction::kMax);
+  if (number != 0) received_signal = number;
+  return number != 0;
+}
 
 }  // namespace infini_train::example

@@ -108,10 +108,15 @@ const SafetensorsFile::Entry& SafetensorsFile::Find(const std::string& name, con
 }
 
 void SafetensorsFile::Read(const std::string& name, const Tensor& to) const {
-  const Entry& entry = Find(name, to.shape());
-  INFINI_CHECK(IsFloating(entry.dtype) == IsFloating(to.dtype()), "{}: the tensor '{}' holds {}, not {}",
-               path().string(), name, entry.dtype, to.dtype());
-  ReadTensor(file_, entry.offset, entry.dtype, to);
+  const nn::Box whole = nn::Box::Whole(to.shape());
+  Read(name, whole, {whole, to});
+}
+
+void SafetensorsFile::Read(const std::string& name, const nn::Box& stored, const nn::Piece& to) const {
+  const Entry& entry = Find(name, stored.sizes);
+  INFINI_CHECK(IsFloating(entry.dtype) == IsFloating(to.values.dtype()),
+               "{}: the tensor '{}' holds {}, not {}", path().string(), name, entry.dtype, to.values.dtype());
+  ReadOverlap(file_, entry.offset, entry.dtype, stored, to);
 }
 
 void WriteSafetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors,

@@ -9,6 +9,7 @@
 
 #include "infini_train/core/tensor.h"
 #include "infini_train/io/file.h"
+#include "infini_train/nn/shard.h"
 
 namespace infini_train::io {
 
@@ -35,6 +36,8 @@ class SafetensorsFile {
   const Entry& Find(const std::string& name, const Shape& shape) const;
   // `to` has the stored shape, and any dtype, strides and device.
   void Read(const std::string& name, const Tensor& to) const;
+  // For a stored tensor that is the box `stored` of a larger one: fills what the piece `to` has of it.
+  void Read(const std::string& name, const nn::Box& stored, const nn::Piece& to) const;
   // The values as stored.
   std::string_view Bytes(const Entry& entry) const {
     return file_.bytes().substr(entry.offset, entry.bytes());

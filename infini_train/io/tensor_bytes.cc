@@ -28,21 +28,40 @@ void DropPages(const MappedFile& file, int64_t offset, int64_t bytes) {
   madvise(const_cast<char*>(file.bytes().data()) + offset - lead, lead + bytes, MADV_DONTNEED);
 }
 
-}  // namespace
-
-void ReadTensor(const MappedFile& file, int64_t offset, DType dtype, const Tensor& to) {
-  INFINI_CHECK(offset >= 0 && offset + to.numel() * SizeOf(dtype) <= std::ssize(file.bytes()),
-               "{} is truncated: it ends inside a tensor", file.path().string());
+// Of stored values with these strides, which are in row-major order but may have gaps.
+void ReadStrided(const MappedFile& file, int64_t offset, DType dtype, const Shape& strides,
+                 const Tensor& to) {
   ForEachPiece(to, [&](const Tensor& piece) {
-    const Tensor stored = Tensor::FromHost(file.bytes().data() + offset, piece.shape(), dtype, to.device());
+    int64_t extent = 1;
+    for (int dim = 0; dim < piece.rank(); ++dim) extent += (piece.size(dim) - 1) * strides[dim];
+    INFINI_CHECK(offset >= 0 && offset + extent * SizeOf(dtype) <= std::ssize(file.bytes()),
+                 "{} is truncated: it ends inside a tensor", file.path().string());
+    const Tensor stored = Tensor::FromHost(file.bytes().data() + offset, {extent}, dtype, to.device())
+                              .Alias(piece.shape(), strides, 0);
     if (piece.rank() == 2 && piece.stride(0) == 1) {
       raw::Copy(raw::Transpose(piece), raw::Transpose(stored));  // Scatters the reads, not the writes.
     } else {
       raw::Copy(piece, stored);
     }
-    DropPages(file, offset, stored.bytes());
-    offset += stored.bytes();
+    DropPages(file, offset, extent * SizeOf(dtype));
+    if (piece.rank() > 0) offset += piece.size(0) * strides[0] * SizeOf(dtype);
   });
+}
+
+}  // namespace
+
+void ReadTensor(const MappedFile& file, int64_t offset, DType dtype, const Tensor& to) {
+  ReadStrided(file, offset, dtype, ContiguousStrides(to.shape()), to);
+}
+
+void ReadOverlap(const MappedFile& file, int64_t offset, DType dtype, const nn::Box& stored,
+                 const nn::Piece& to) {
+  const std::optional<nn::Box> both = stored.Overlap(to.box);
+  if (!both) return;
+  const Shape strides = ContiguousStrides(stored.sizes);
+  for (int dim = 0; dim < strides.rank(); ++dim)
+    offset += (both->start[dim] - stored.start[dim]) * strides[dim] * SizeOf(dtype);
+  ReadStrided(file, offset, dtype, strides, to.At(*both));
 }
 
 void AppendTensor(AtomicFile& file, const Tensor& from, DType dtype) {

@@ -114,9 +114,10 @@ ModelSource::Loader OpenHubWeights(const fs::path& folder, const TransformerConf
     INFINI_CHECK(IsDerivedBuffer(name), "{} has the tensor '{}', for which config.json has no place",
                  file->path().string(), name);
   }
-  return [stored = std::move(stored)](const nn::StateDict& state) {
+  return [stored = std::move(stored)](const nn::PartDict& state) {
     for (const auto& [tensor, file, name] : stored) {
-      if (state.contains(tensor.our_name())) file->Read(name, tensor.ViewOf(state.at(tensor.our_name())));
+      for (const nn::Piece& piece : tensor.PiecesIn(state))
+        file->Read(name, nn::Box::Whole(tensor.shape()), piece);
     }
   };
 }

@@ -79,8 +79,16 @@ LlmcModel DescribeLlmc(const io::MappedFile& file, const io::LlmcHeader& header,
 }
 
 // In the file, RoPE pairs adjacent rows of a head. Ours pairs the head's two halves.
-Tensor InPairOrder(const Tensor& rows, int64_t head_size) {
-  return raw::Transpose(*raw::TryView(rows, {-1, 2, head_size / 2, rows.size(1)}), 1, 2);
+void ReadRotatedHeads(const io::MappedFile& file, int64_t offset, DType dtype, const nn::Box& stored,
+                      int64_t head_size, const nn::Piece& to) {
+  for (int64_t row = 0; row < stored.sizes[0]; row += head_size) {
+    const nn::Box box = stored.Narrow(0, row, head_size);
+    if (!box.Overlap(to.box)) continue;
+    const Tensor head = to.values.NewEmpty(box.sizes);
+    const Tensor pairs = raw::Transpose(*raw::TryView(head, {2, head_size / 2, -1}), 0, 1);
+    io::ReadTensor(file, offset + row * box.sizes[1] * SizeOf(dtype), dtype, pairs);
+    to.CopyFrom({box, head});
+  }
 }
 
 }  // namespace
@@ -129,13 +137,14 @@ ModelSource OpenLlmcModel(const std::filesystem::path& path) {
   const DType dtype = header.version == kLlmcBFloat16Version ? DType::kBFloat16 : DType::kFloat32;
   const LlmcModel model = DescribeLlmc(*file, header, dtype);
 
-  const auto load = [file, dtype, model](const nn::StateDict& state) {
+  const auto load = [file, dtype, model](const nn::PartDict& state) {
     int64_t offset = sizeof(io::LlmcHeader);
     for (const HubTensor& tensor : LlmcTensors(model.config)) {
-      if (state.contains(tensor.our_name())) {
-        const Tensor rows = tensor.ViewOf(state.at(tensor.our_name()));
-        const bool rotated = tensor.layer.short_name() == "q_proj" || tensor.layer.short_name() == "k_proj";
-        io::ReadTensor(*file, offset, dtype, rotated ? InPairOrder(rows, model.config.head_size) : rows);
+      const nn::Box stored = nn::Box::Whole(tensor.shape());
+      const bool rotated = tensor.layer.short_name() == "q_proj" || tensor.layer.short_name() == "k_proj";
+      for (const nn::Piece& piece : tensor.PiecesIn(state)) {
+        rotated ? ReadRotatedHeads(*file, offset, dtype, stored, model.config.head_size, piece)
+                : io::ReadOverlap(*file, offset, dtype, stored, piece);
       }
       const int64_t padding = tensor.layer.llmc_name == "wte" ? model.padding_values : 0;
       offset += (tensor.shape().numel() + padding) * SizeOf(dtype);

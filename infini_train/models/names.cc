@@ -71,6 +71,18 @@ Tensor HubTensor::ViewOf(const Tensor& whole) const {
   return layer.transposed && rows.rank() == 2 ? raw::Transpose(rows) : rows;
 }
 
+std::vector<nn::Piece> HubTensor::PiecesIn(const nn::PartDict& state) const {
+  if (!state.contains(our_name())) return {};
+  std::vector<nn::Piece> pieces = state.at(our_name()).pieces;
+  for (auto& [box, values] : pieces) {
+    box.start[0] -= layer.first_row;
+    if (!layer.transposed || values.rank() != 2) continue;
+    values = raw::Transpose(values);
+    box = {{box.start[1], box.start[0]}, values.shape()};
+  }
+  return pieces;
+}
+
 bool NameEndsIn(std::string_view name, std::string_view ending) {
   return name == ending || name.ends_with(fmt::format(".{}", ending));
 }

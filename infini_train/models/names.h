@@ -7,6 +7,7 @@
 
 #include "infini_train/core/tensor.h"
 #include "infini_train/models/config.h"
+#include "infini_train/nn/shard.h"
 #include "infini_train/ops/lora.h"
 
 // The map between Hugging Face's names, llm.c's and a Transformer's, for loading, export and adapters alike.
@@ -40,6 +41,9 @@ struct HubTensor {
   Shape shape() const;
   // Its part of our parameter, laid out as stored.
   Tensor ViewOf(const Tensor& whole) const;
+  // The pieces that `state` has of our parameter, laid out and placed as in the stored tensor. They may reach
+  // outside it.
+  std::vector<nn::Piece> PiecesIn(const nn::PartDict& state) const;
 };
 
 // PEFT's rule for targets: whether `ending` is the name or its last dotted parts.

@@ -84,12 +84,12 @@ ModelSource::ModelSource(ModelSettings settings, std::string name, std::string d
 void ModelSource::LoadInto(const nn::Module& model, Device device) const {
   INFINI_CHECK(has_weights(), "the model {} has no weights to load", name_);
   const nn::StateDict shapes = Transformer(config()).State();
-  nn::StateDict state;
+  nn::PartDict state;
   for (const nn::Parameter& parameter : model.Parameters()) {
     const auto& [name, value, shape, init, hidden_rows, shard] = parameter;
-    if (!shapes.contains(name) || shapes.at(name).shape() != shape) continue;
+    if (!shapes.contains(name) || shapes.at(name).shape() != (shard ? shard->whole : shape)) continue;
     if (value.device() == Device::Meta()) value.SetData(Zeros(value.shape(), value.dtype(), device));
-    state[name] = parameter.Unpadded(value);
+    state.emplace(name, parameter.PartOf(value));
   }
   for (const auto& [name, like] : shapes) {
     INFINI_CHECK(state.contains(name), "cannot load {} into a model that has no '{}' of shape {}", name_,
@@ -102,7 +102,7 @@ void ModelSource::Read(const std::string& name, const Tensor& to) const {
   const nn::StateDict shapes = Transformer(config()).State();
   INFINI_CHECK(has_weights() && shapes.contains(name) && shapes.at(name).shape() == to.shape(),
                "the model {} has no weight '{}' of shape {}", name_, name, to.shape());
-  loader_({{name, to}});
+  loader_({{name, nn::Part(to)}});
 }
 
 ModelSource FindModel(std::string_view name, std::string_view tiny_family) try {
@@ -122,12 +122,6 @@ ModelSource FindModel(std::string_view name, std::string_view tiny_family) try {
   return OpenHubFolder(FindInHubCache(name), path);
 } catch (const fs::filesystem_error& error) {
   Fail("cannot read {}: {}", error.path1().string(), error.code().message());
-}
-
-ModelSource ModelFromJson(std::string_view text, const fs::path& origin) {
-  ModelSettings settings = SettingsFromJson(text, origin);
-  std::string description = fmt::format("{} sized by {}", settings.config.family, origin.string());
-  return {std::move(settings), origin, std::move(description)};
 }
 
 }  // namespace infini_train::models

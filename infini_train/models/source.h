@@ -21,8 +21,8 @@ namespace infini_train::models {
 //   source.LoadInto(model, device);
 class ModelSource {
  public:
-  // Fills the given tensors of a Transformer's state, which may be only some of them.
-  using Loader = std::function<void(const nn::StateDict&)>;
+  // Fills the given parts of a Transformer's state, and reads no other values.
+  using Loader = std::function<void(const nn::PartDict&)>;
 
   // `name` is what the user calls the model. Without a loader, there are no weights.
   ModelSource(ModelSettings settings, std::string name, std::string description,
@@ -60,8 +60,5 @@ ModelSource FindModel(std::string_view name, std::string_view tiny_family = "gpt
 
 // A GPT-2 or LLaMA 3 file of llm.c.
 ModelSource OpenLlmcModel(const std::filesystem::path& path);
-
-// A source without weights, from the text of SettingsToJson or ConfigToJson that `origin` held.
-ModelSource ModelFromJson(std::string_view text, const std::filesystem::path& origin);
 
 }  // namespace infini_train::models

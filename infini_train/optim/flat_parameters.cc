@@ -33,6 +33,8 @@ FlatParameters::FlatParameters(const std::vector<nn::Parameter>& parameters, boo
   for (const nn::Parameter& parameter : parameters) {
     const Tensor& value = parameter.value;
     if (!value.requires_grad()) continue;
+    INFINI_CHECK(!parameter.shard, "[optimizer] '{}' is one rank's share; use its model's MakeOptimizer",
+                 parameter.name);
     CheckSameDevice("optimizer", {parameters[0].value, value});
     INFINI_CHECK(value.dtype() == DType::kFloat32 && value.autograd()->node == nullptr,
                  "[optimizer] '{}' must be a float32 leaf; for lower precision, use Autocast",
@@ -56,7 +58,7 @@ FlatParameters::FlatParameters(const std::vector<nn::Parameter>& parameters, boo
   }
   CachingAllocator::Of(device).ReleaseCache();  // The parameters' first homes.
 
-  grads_ = NewBuffer();
+  grads_ = Zeros({total}, DType::kFloat32, device);
   for (const Entry& entry : entries_) {
     const Tensor& value = entry.parameter.value;
     if (value.grad().defined()) raw::Copy(entry.In(grads_), value.grad());
@@ -99,17 +101,36 @@ std::vector<FlatParameters::Range> FlatParameters::RangesWithGrad() const {
   return ranges;
 }
 
-void FlatParameters::ZeroGrad() const {
+void FlatParameters::ZeroGrad() {
   for (const Entry& entry : entries_) entry.parameter.value.ZeroGrad();
 }
 
-nn::StateDict FlatParameters::Views(const Tensor& buffer, std::string_view suffix) const {
-  nn::StateDict views;
+std::vector<nn::Parameter> FlatParameters::Views(const Tensor& buffer, bool with_hidden) const {
+  std::vector<nn::Parameter> views;
   for (const Entry& entry : entries_) {
-    if (!entry.range.IsIn(buffer)) continue;
-    views[entry.parameter.name + std::string(suffix)] = entry.parameter.Unpadded(entry.In(buffer));
+    if (with_hidden || entry.range.hidden.rows.empty())
+      views.emplace_back(entry.parameter).value = entry.In(buffer);
   }
   return views;
+}
+
+Tensor FlatParameters::SquaredGradNorm() {
+  Tensor squares = Zeros({}, DType::kFloat32, device());
+  for (const Range& range : RangesWithGrad()) {
+    const Tensor grad = raw::Reshape(range.Of(grads_), {1, -1, 1});
+    kernels::sum(device(), {.out = {squares, true}, .in = grad, .square = true});
+  }
+  return squares;
+}
+
+void FlatParameters::Update(const std::function<void(const Stretch&)>& update) {
+  // See Note [Mirrors]. One that is out of date stays so: a step may cover only some of the weights.
+  Storage& storage = *weights_.storage();
+  const Tensor mirror = storage.mirror().version == storage.version() ? raw::MirrorOf(weights_) : Tensor();
+  for (const Range& range : RangesWithGrad())
+    update(
+        {range.Of(weights_), range.Of(mirror), range.Of(grads_), range.offset, range.decays, range.hidden});
+  if (mirror.defined()) storage.mirror().version = storage.version();
 }
 
 }  // namespace infini_train::optim

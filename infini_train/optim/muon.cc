@@ -53,11 +53,17 @@ Tensor Orthogonalized(Tensor x) {
   return x;
 }
 
+// An orthogonal matrix's values have a root mean square of 1 / √(its longer side); AdamW's, about 0.2.
+float StepScale(int64_t rows, int64_t columns) {
+  return static_cast<float>(0.2 * std::sqrt(std::max(rows, columns)) / OrthogonalGain());
+}
+
 }  // namespace
 
 void Muon::Update(const Slice& slice) const {
   const auto& [parts, columns, pitch] = slice.hidden;
   if (parts.empty()) return Adam::Update(slice);
+  if (slice.shard != nullptr) return UpdateShare(slice);
 
   const int64_t count = slice.weight.numel() / pitch;
   int64_t offset = 0;
@@ -76,15 +82,35 @@ void Muon::UpdateBatch(const Slice& slice, const Shape& shape, int64_t offset) c
                           : flat;
   };
   const Tensor weight = matrices(slice.weight);
-  const Tensor mean = matrices(slice.moments[0]);
-  const Tensor direction = Tensor::Empty(shape, DType::kBFloat16, weight.device());
-  raw::MapInto(kernels::MuonMomentum{slice.step, static_cast<float>(1 - options().muon_momentum)},
-               {direction, mean, matrices(slice.grad), mean});
-
-  // An orthogonal matrix's values have a root mean square of 1 / √(its longer side); AdamW's, about 0.2.
-  const auto scale = static_cast<float>(0.2 * std::sqrt(std::max(shape[1], shape[2])) / OrthogonalGain());
-  raw::MapInto(kernels::MuonRule{slice.step, scale, slice.weight_decay},
+  const Tensor direction = Direction(slice, matrices(slice.grad), matrices(slice.moments[0]));
+  raw::MapInto(kernels::MuonRule{slice.step, StepScale(shape[1], shape[2]), slice.weight_decay},
                {weight, matrices(slice.mirror), weight, Orthogonalized(direction)});
+}
+
+void Muon::UpdateShare(const Slice& slice) const {
+  const Tensor whole = slice.assemble(Direction(slice, slice.grad, slice.moments[0]));
+  const Tensor step = slice.weight.NewEmpty(slice.weight.shape());
+  const std::vector<nn::Piece> pieces = nn::Part(*slice.shard, step).pieces;
+  int64_t first = 0;
+  for (const int64_t rows : slice.hidden.rows) {
+    const nn::Box box = nn::Box::Whole(whole.shape()).Narrow(0, first, rows);
+    const Tensor matrix = raw::Narrow(whole, 0, std::exchange(first, first + rows), rows);
+    if (std::ranges::none_of(pieces, [&](const nn::Piece& x) { return x.box.Overlap(box).has_value(); }))
+      continue;
+    const Tensor orthogonal = raw::Select(Orthogonalized(raw::Reshape(matrix, {1, rows, -1})), 0, 0);
+    const Tensor scaled = raw::Map(kernels::Affine{.scale = StepScale(rows, whole.size(1))},
+                                   raw::Cast(orthogonal, step.dtype()));
+    for (const nn::Piece& piece : pieces) piece.CopyFrom({box, scaled});
+  }
+  raw::MapInto(kernels::MuonRule{slice.step, 1, slice.weight_decay},
+               {slice.weight, slice.mirror, slice.weight, step});
+}
+
+Tensor Muon::Direction(const Slice& slice, const Tensor& grad, const Tensor& mean) const {
+  Tensor direction = Tensor::Empty(grad.shape(), DType::kBFloat16, grad.device());
+  raw::MapInto(kernels::MuonMomentum{slice.step, static_cast<float>(1 - options().muon_momentum)},
+               {direction, mean, grad, mean});
+  return direction;
 }
 
 }  // namespace infini_train::optim

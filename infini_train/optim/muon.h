@@ -23,6 +23,10 @@ class Muon : public Adam {
   void Update(const Slice& slice) const override;
   // For the matrices of `shape` (count, rows, columns) that start at `offset`, one in each parameter.
   void UpdateBatch(const Slice& slice, const Shape& shape, int64_t offset) const;
+  // For one rank's share of a parameter. All its holders make the whole direction orthogonal.
+  void UpdateShare(const Slice& slice) const;
+  // Updates the momentum.
+  Tensor Direction(const Slice& slice, const Tensor& grad, const Tensor& mean) const;
 
   int64_t scratch_bytes_;
 };

@@ -6,6 +6,7 @@
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/create.h"
 #include "infini_train/ops/elementwise.h"
+#include "infini_train/optim/flat_parameters.h"
 #include "infini_train/optim/muon.h"
 
 namespace infini_train::optim {
@@ -37,12 +38,17 @@ OptimizerOptions Checked(const OptimizerOptions& options) {
 
 Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options,
                      const std::vector<std::string>& moment_names, bool hidden_apart)
-    : options_(Checked(options)), parameters_(parameters, hidden_apart) {
-  for (const std::string& name : moment_names)
-    moments_.emplace_back(name, parameters_.NewBuffer(/*with_hidden=*/moments_.empty()));
+    : options_(Checked(options)),
+      own_store_(options.store != nullptr ? nullptr
+                                          : std::make_unique<FlatParameters>(parameters, hidden_apart)),
+      store_(own_store_ ? *own_store_ : *options.store) {
+  for (const std::string& name : moment_names) {
+    const bool with_hidden = moments_.empty() || !hidden_apart;
+    moments_.push_back({name, with_hidden, store_.NewBuffer(with_hidden)});
+  }
   const StepState first{.learning_rate = static_cast<float>(options.learning_rate),
                         .loss_scale = options.dynamic_loss_scale ? kFirstLossScale : 1};
-  step_ = Tensor::FromHost(&first, {kStepFields}, DType::kFloat32, parameters_.weights().device());
+  step_ = Tensor::FromHost(&first, {kStepFields}, DType::kFloat32, store_.device());
 }
 
 Tensor Optimizer::Field(float StepState::* field) const {
@@ -60,17 +66,10 @@ Tensor Optimizer::ScaleLoss(const Tensor& loss) const {
 
 void Optimizer::Step(const Tensor& loss) {
   const ProfileScope scope("optimizer");
-  const Tensor& weights = parameters_.weights();
-  CheckSameDevice("optimizer", {weights, loss});
+  CheckSameDevice("optimizer", {step_, loss});
   INFINI_CHECK(!loss.defined() || loss.numel() == 1, "[optimizer] a loss of shape {} is not a single value",
                loss.shape());
-  const std::vector<FlatParameters::Range> ranges = parameters_.RangesWithGrad();
-
-  const Tensor squares = Zeros({}, DType::kFloat32, weights.device());
-  for (const auto& range : ranges) {
-    const Tensor grad = raw::Reshape(range.Of(parameters_.grads()), {1, -1, 1});
-    kernels::sum(grad.device(), {.out = {squares, true}, .in = grad, .square = true});
-  }
+  const Tensor squares = store_.SquaredGradNorm();
   const Tensor updates = Field(&StepState::updates);
   const Tensor loss_scale = Field(&StepState::loss_scale);
   const Tensor calm_steps = Field(&StepState::calm_steps);
@@ -80,22 +79,17 @@ void Optimizer::Step(const Tensor& loss) {
        loss_scale, calm_steps, Field(&StepState::correction1), Field(&StepState::correction2),  // Outputs
        squares, loss, updates, loss_scale, calm_steps});
 
-  // See Note [Mirrors]. One that is out of date stays so: a step may cover only some of the weights.
-  Storage& storage = *weights.storage();
-  const Tensor mirror = storage.mirror().version == storage.version() ? raw::MirrorOf(weights) : Tensor();
-  for (const auto& range : ranges) {
-    Slice slice{.weight = range.Of(weights),
-                .mirror = range.Of(mirror),
-                .grad = range.Of(parameters_.grads()),
-                .weight_decay = range.decays ? static_cast<float>(options_.weight_decay) : 0,
-                .step = static_cast<const StepState*>(step_.data()),
-                .hidden = range.hidden};
-    for (const auto& [name, moment] : moments_) {
-      if (range.IsIn(moment)) slice.moments.push_back(range.Of(moment));
+  store_.Update([&](const ParameterStore::Stretch& stretch) {
+    Slice slice{stretch,
+                {},
+                stretch.decays ? static_cast<float>(options_.weight_decay) : 0,
+                static_cast<const StepState*>(step_.data())};
+    for (const auto& [name, with_hidden, buffer] : moments_) {
+      if (with_hidden || stretch.hidden.rows.empty())
+        slice.moments.push_back(raw::Narrow(buffer, 0, stretch.offset, stretch.weight.numel()));
     }
     Update(slice);
-  }
-  if (mirror.defined()) storage.mirror().version = storage.version();
+  });
 }
 
 StepState Optimizer::ReadStep() const {
@@ -104,14 +98,37 @@ StepState Optimizer::ReadStep() const {
   return state;
 }
 
-nn::StateDict Optimizer::State() const {
+// What is whole and the same on every rank.
+nn::StateDict Optimizer::SharedState() const {
   nn::StateDict state = {{"updates", Field(&StepState::updates)}};
   if (options_.dynamic_loss_scale) {
     state["loss_scale"] = Field(&StepState::loss_scale);
     state["calm_steps"] = Field(&StepState::calm_steps);
   }
-  for (const auto& [name, moment] : moments_) state.merge(parameters_.Views(moment, "." + name));
   return state;
+}
+
+std::vector<nn::Parameter> Optimizer::MomentViews() const {
+  std::vector<nn::Parameter> views;
+  for (const auto& [name, with_hidden, buffer] : moments_) {
+    for (const nn::Parameter& view : store_.Views(buffer, with_hidden))
+      views.emplace_back(view).name += "." + name;
+  }
+  return views;
+}
+
+nn::StateDict Optimizer::State() const {
+  nn::StateDict state = SharedState();
+  for (const nn::Parameter& view : MomentViews()) state[view.name] = view.Unpadded(view.value);
+  return state;
+}
+
+nn::PartDict Optimizer::Parts() const {
+  nn::PartDict parts;
+  for (const auto& [name, tensor] : SharedState())
+    parts.emplace(name, tensor).first->second.copy = store_.copy();
+  for (const nn::Parameter& view : MomentViews()) parts.emplace(view.name, view.PartOf(view.value));
+  return parts;
 }
 
 Sgd::Sgd(const std::vector<nn::Parameter>& parameters, const OptimizerOptions& options)

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "infini_train/kernels/update_rules.h"
 #include "infini_train/nn/module.h"
-#include "infini_train/optim/flat_parameters.h"
+#include "infini_train/optim/parameter_store.h"
 
 namespace infini_train::optim {
 
@@ -22,6 +23,8 @@ struct OptimizerOptions {
   double max_grad_norm = 0;
   // For float16: ScaleLoss multiplies by a factor that halves on overflow and doubles after a calm spell.
   bool dynamic_loss_scale = false;
+  // Holds the weights and gradients, and must outlive the optimizer. By default it makes a FlatParameters.
+  ParameterStore* store = nullptr;
 };
 
 // A step clips, updates the float32 weights and refreshes their 16-bit mirror in one pass, without waiting
@@ -35,26 +38,23 @@ class Optimizer {
   // What to call Backward on. It is `loss` itself without dynamic_loss_scale.
   Tensor ScaleLoss(const Tensor& loss) const;
   void Step(const Tensor& loss = {});
-  void ZeroGrad() { parameters_.ZeroGrad(); }
+  void ZeroGrad() { store_.ZeroGrad(); }
 
   // How the last step went. Waits for the device.
   kernels::StepState ReadStep() const;
 
   // Views of all that a resumed run needs, named after the parameters. Writing to one changes the optimizer.
   nn::StateDict State() const;
+  // The same, as this rank's parts of the whole tensors.
+  nn::PartDict Parts() const;
 
   const OptimizerOptions& options() const { return options_; }
 
  protected:
-  // A range of each flat buffer. `mirror` is undefined if there is none to keep up to date.
-  struct Slice {
-    Tensor weight;
-    Tensor mirror;
-    Tensor grad;
+  struct Slice : ParameterStore::Stretch {
     std::vector<Tensor> moments;
-    float weight_decay;
-    const kernels::StepState* step;  // On the device.
-    FlatParameters::Stack hidden;
+    float weight_decay = 0;
+    const kernels::StepState* step = nullptr;  // On the device.
   };
 
   // Keeps one value per weight under each of `moment_names`. With `hidden_apart`, hidden matrices keep only
@@ -65,11 +65,20 @@ class Optimizer {
   virtual void Update(const Slice& slice) const = 0;
 
  private:
+  struct Moment {
+    std::string name;
+    bool with_hidden;
+    Tensor buffer;
+  };
+
   Tensor Field(float kernels::StepState::* field) const;
+  nn::StateDict SharedState() const;
+  std::vector<nn::Parameter> MomentViews() const;
 
   OptimizerOptions options_;
-  FlatParameters parameters_;
-  std::vector<std::pair<std::string, Tensor>> moments_;
+  std::unique_ptr<ParameterStore> own_store_;
+  ParameterStore& store_;
+  std::vector<Moment> moments_;
   Tensor step_;  // A StepState.
 };
 

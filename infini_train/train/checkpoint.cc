@@ -2,74 +2,51 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
 
-#include "infini_train/io/safetensors.h"
 #include "infini_train/train/stored_state.h"
+#include "infini_train/train/stored_tensors.h"
 
 namespace infini_train::train {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The tensors of one of a manifest's lists of files.
-class StoredTensors {
- public:
-  StoredTensors(fs::path folder, const std::vector<std::string>& files) : folder_(std::move(folder)) {
-    for (const std::string& name : files) {
-      const auto file = std::make_shared<const io::SafetensorsFile>(folder_ / name);
-      for (const auto& [tensor, entry] : file->entries()) homes_[tensor] = file;
-    }
-  }
-
-  bool contains(const std::string& name) const { return homes_.contains(name); }
-  void Ignore(const std::string& name) { homes_.erase(name); }
-
-  void CheckSameAs(const nn::StateDict& state) const {
-    for (const auto& [name, tensor] : state) {
-      INFINI_CHECK(contains(name), "the checkpoint {} lacks the tensor '{}'", folder_.string(), name);
-      homes_.at(name)->Find(name, tensor.shape());
-    }
-    for (const auto& [name, file] : homes_) {
-      INFINI_CHECK(state.contains(name), "the checkpoint {} has the unexpected tensor '{}'", folder_.string(),
-                   name);
-    }
-  }
-
-  void Read(const nn::StateDict& state) const {
-    for (const auto& [name, tensor] : state) homes_.at(name)->Read(name, tensor);
-  }
-
- private:
-  fs::path folder_;
-  std::map<std::string, std::shared_ptr<const io::SafetensorsFile>> homes_;
-};
-
 // Either may have been through 16 bits. Weights near zero still show even slight tuning.
 bool EqualButForRounding(float a, float b) { return std::abs(a - b) <= std::abs(a) / 128 + 1e-7F; }
 
-void CheckBaseSamples(const StoredTensors& stored, const nn::StateDict& samples, const fs::path& folder) {
+void CheckBaseSamples(const StoredTensors& stored, const nn::PartDict& samples, const fs::path& folder) {
   stored.CheckSameAs(samples);
   for (const auto& [name, sample] : samples) {
-    const Tensor expected = Tensor::Empty(sample.shape());
-    stored.Read({{name, expected}});
-    INFINI_CHECK(std::ranges::equal(expected.ToVector(), sample.ToVector(), EqualButForRounding),
-                 "the adapters of {} were trained on another base model: its '{}' differs", folder.string(),
-                 name);
+    for (const auto& [box, values] : sample.pieces) {
+      const nn::Piece expected{box, Tensor::Empty(box.sizes)};
+      stored.Read(name, expected);
+      INFINI_CHECK(std::ranges::equal(expected.values.ToVector(), values.ToVector(), EqualButForRounding),
+                   "the adapters of {} were trained on another base model: its '{}' differs", folder.string(),
+                   name);
+    }
   }
+}
+
+// Empty if the file is as it was written.
+std::string DamageTo(const fs::path& folder, const std::string& name, const FileDigest& written) {
+  if (!exists(folder / name)) return name + " is missing";
+  const FileDigest found = FileDigest::Of(folder / name);
+  if (found.bytes != written.bytes)
+    return fmt::format("{} has {} bytes, not {}", name, found.bytes, written.bytes);
+  return found.crc32 != written.crc32 ? name + " does not match its checksum" : "";
 }
 
 }  // namespace
 
-Checkpoint::Checkpoint(const fs::path& folder)
+Checkpoint::Checkpoint(const fs::path& folder, const comm::ProcessGroup& ranks)
     : folder_(weakly_canonical(absolute(folder))), manifest_(ReadManifest(folder_)) {
+  std::string found;
+  int turn = 0;
   for (const auto& [name, written] : manifest_.files) {
-    if (!exists(folder_ / name)) throw DamagedCheckpoint(folder_, name + " is missing");
-    const FileDigest found = FileDigest::Of(folder_ / name);
-    if (found.bytes != written.bytes)
-      throw DamagedCheckpoint(folder_,
-                              fmt::format("{} has {} bytes, not {}", name, found.bytes, written.bytes));
-    if (found.crc32 != written.crc32) throw DamagedCheckpoint(folder_, name + " does not match its checksum");
+    if (turn++ % ranks.size() == ranks.rank() && found.empty()) found = DamageTo(folder_, name, written);
+  }
+  for (const std::string& damage : ranks.AllGatherBytes(found)) {
+    if (!damage.empty()) throw DamagedCheckpoint(folder_, damage);
   }
 }
 
@@ -83,10 +60,10 @@ models::ModelSource Checkpoint::Source() const {
   if (record().lora) return OpenBase();
   const models::TransformerConfig& config = record().model->config;
   const StoredTensors weights(folder_, manifest_.model_files);
-  weights.CheckSameAs(models::Transformer(config).State());
+  weights.CheckSameAs(models::Transformer(config).Parts());
   return {*record().model, folder_,
           fmt::format("{} weights loaded from the checkpoint {}", config.family, folder_.string()), folder_,
-          [weights](const nn::StateDict& state) { weights.Read(state); }};
+          [weights](const nn::PartDict& state) { weights.Read(state); }};
 }
 
 models::ModelSource Checkpoint::OpenBase() const {
@@ -113,7 +90,7 @@ void Checkpoint::LoadInto(const nn::Module& model) const {
 
 void Checkpoint::LoadInto(const optim::Optimizer& optimizer) const {
   INFINI_CHECK(has_optimizer_state(), "the checkpoint {} has no optimizer state", folder_.string());
-  nn::StateDict state = optimizer.State();
+  nn::PartDict state = optimizer.Parts();
   StoredTensors stored(folder_, manifest_.optimizer_files);
   for (const char* only_in_float16 : {"loss_scale", "calm_steps"}) {
     if (!stored.contains(only_in_float16)) state.erase(only_in_float16);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "infini_train/comm/process_group.h"
 #include "infini_train/models/source.h"
 #include "infini_train/optim/optimizer.h"
 #include "infini_train/train/manifest.h"
@@ -17,8 +18,10 @@ namespace infini_train::train {
 //   Trainer trainer(model, optimizer, loader, options, checkpoint.progress());
 class Checkpoint {
  public:
-  // Reads every file once, and throws DamagedCheckpoint unless all are as they were written.
-  explicit Checkpoint(const std::filesystem::path& folder);
+  // Reads every file once, and throws DamagedCheckpoint unless all are as they were written. All `ranks` call
+  // it, and each reads some.
+  explicit Checkpoint(const std::filesystem::path& folder,
+                      const comm::ProcessGroup& ranks = comm::ProcessGroup());
 
   // Whether the folder is meant to be one, sound or not.
   static bool IsAt(const std::filesystem::path& folder);

@@ -10,6 +10,7 @@
 #include <sys/file.h>
 
 #include "infini_train/io/file.h"
+#include "infini_train/parallel/agreement.h"
 
 namespace infini_train::train {
 namespace {
@@ -61,12 +62,16 @@ std::string NewRunId() {
 
 }  // namespace
 
-FoundCheckpoint FindCheckpoint(const fs::path& path) try {
-  if (Checkpoint::IsAt(path)) return {Checkpoint(path)};
+FoundCheckpoint FindCheckpoint(const fs::path& path, const comm::ProcessGroup& ranks) try {
+  const bool is_one = Checkpoint::IsAt(path);
+  const auto steps = ListSteps(path);
+  const std::string newest = steps.empty() ? "nothing" : StepName(steps.begin()->first);
+  parallel::CheckAgreement(ranks, "what is saved in " + path.string(), is_one ? "a checkpoint" : newest);
+  if (is_one) return {Checkpoint(path, ranks)};
   FoundCheckpoint found;
-  for (const auto& [step, folder] : ListSteps(path)) {
+  for (const auto& [step, folder] : steps) {
     try {
-      found.checkpoint.emplace(folder);
+      found.checkpoint.emplace(folder, ranks);
       return found;
     } catch (const DamagedCheckpoint& damage) {
       found.passed_over.emplace_back(damage.what());
@@ -79,18 +84,33 @@ FoundCheckpoint FindCheckpoint(const fs::path& path) try {
   Fail("cannot read {}: {}", error.path1().string(), error.code().message());
 }
 
-CheckpointRoot::CheckpointRoot(const fs::path& folder, const std::optional<Checkpoint>& resumed) try
-    : folder_(weakly_canonical(absolute(folder))), run_id_(NewRunId()) {
-  INFINI_CHECK(!Checkpoint::IsAt(folder_), "cannot save into {}: it is a checkpoint, not a folder of them",
-               folder.string());
+CheckpointRoot::CheckpointRoot(const fs::path& folder, const std::optional<Checkpoint>& resumed,
+                               const comm::ProcessGroup& ranks)
+    : run_id_(NewRunId()) {
+  parallel::Together(ranks, [&] {
+    try {
+      folder_ = weakly_canonical(absolute(folder));
+      INFINI_CHECK(!Checkpoint::IsAt(folder_),
+                   "cannot save into {}: it is a checkpoint, not a folder of them", folder.string());
+      if (ranks.rank() == 0) Claim(resumed);
+    } catch (const fs::filesystem_error& error) {
+      Fail("cannot save into {}: {}", folder.string(), error.code().message());
+    }
+  });
+  parallel::Together(ranks, [&] {
+    INFINI_CHECK(exists(folder_ / kLockFile),
+                 "cannot save into {}: rank {} sees another folder there than rank 0", folder.string(),
+                 ranks.rank());
+  });
+}
+
+void CheckpointRoot::Claim(const std::optional<Checkpoint>& resumed) {
   CreateDurableFolder(folder_);
   Lock();
   Adopt(resumed);
   remove_all(folder_ / kPartialFolder);        // What a killed run left.
   create_directory(folder_ / kPartialFolder);  // Fails now if a save would.
   fs::remove(folder_ / kPartialFolder);
-} catch (const fs::filesystem_error& error) {
-  Fail("cannot save into {}: {}", folder.string(), error.code().message());
 }
 
 // The system lifts the lock however the process ends.
@@ -120,17 +140,22 @@ void CheckpointRoot::Adopt(const std::optional<Checkpoint>& resumed) {
 
 fs::path CheckpointRoot::FolderOf(int64_t step) const { return folder_ / StepName(step); }
 
-void CheckpointRoot::Add(int64_t step, const std::function<void(const fs::path&)>& write) const {
+void CheckpointRoot::Add(int64_t step, const std::function<void(const fs::path&)>& write,
+                         const comm::ProcessGroup& ranks) const {
   const fs::path partial = folder_ / kPartialFolder;
   try {
-    INFINI_CHECK(!exists(FolderOf(step)), "it exists already");
-    create_directory(partial);
+    parallel::OnFirstRank(ranks, [&] {
+      INFINI_CHECK(!exists(FolderOf(step)), "it exists already");
+      create_directory(partial);
+    });
     write(partial);
-    fs::rename(partial, FolderOf(step));
-    io::SyncFolder(folder_);
+    parallel::OnFirstRank(ranks, [&] {
+      fs::rename(partial, FolderOf(step));
+      io::SyncFolder(folder_);
+    });
   } catch (const std::exception& error) {
     std::error_code ignored;
-    remove_all(partial, ignored);
+    if (lock_) remove_all(partial, ignored);
     Fail("cannot save {}: {}", FolderOf(step).string(), error.what());
   }
 }
@@ -148,7 +173,7 @@ bool CheckpointRoot::MayPrune(const fs::path& checkpoint) const try {
 }
 
 void CheckpointRoot::Prune(int64_t keep, const std::set<fs::path>& in_use) const try {
-  if (keep <= 0) return;
+  if (keep <= 0 || !lock_) return;
   for (const auto& [step, checkpoint] : ListSteps(folder_)) {
     if (!MayPrune(checkpoint) || keep-- > 0 || in_use.contains(checkpoint)) continue;
     fs::rename(checkpoint, folder_ / kPartialFolder);

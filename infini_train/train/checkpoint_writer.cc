@@ -5,8 +5,11 @@
 #include <cmath>
 #include <span>
 
-#include "infini_train/io/safetensors.h"
+#include <nlohmann/json.hpp>
+
 #include "infini_train/kernels/raw.h"
+#include "infini_train/parallel/agreement.h"
+#include "infini_train/parallel/model.h"
 #include "infini_train/train/stored_state.h"
 
 namespace infini_train::train {
@@ -29,15 +32,21 @@ bool IsAllFinite(const Tensor& host) {
 CheckpointWriter::CheckpointWriter(const CheckpointRoot& root, const nn::Module& model,
                                    const optim::Optimizer& optimizer, RunRecord record,
                                    const CheckpointOptions& options)
-    : root_(root), keep_(options.keep), manifest_{.run_id = root.run_id(), .record = std::move(record)} {
-  const auto add = [&](std::vector<std::string>& list, const char* file, const nn::StateDict& state) {
-    list.emplace_back(file);
-    tensors_[file] = state;
+    : root_(root),
+      ranks_(parallel::MeshOf(model).world.OnCpu().Split(0)),
+      keep_(options.keep),
+      manifest_{
+          .format_version = ranks_.size() > 1 ? 2 : 1, .run_id = root.run_id(), .record = std::move(record)} {
+  const auto add = [&](std::vector<std::string>& list, std::string_view kind, const nn::PartDict& state) {
+    for (int rank = 0; rank < ranks_.size(); ++rank)
+      list.push_back(
+          fmt::format("{}{}.safetensors", kind, ranks_.size() > 1 ? fmt::format("-{:05}", rank) : ""));
+    tensors_.emplace(list[ranks_.rank()], state);
   };
   const StoredState state(model, manifest_.record);
-  add(manifest_.model_files, "model.safetensors", state.weights);
-  if (manifest_.record.lora) add(manifest_.base_sample_files, "base_samples.safetensors", state.base_samples);
-  if (options.optimizer_state) add(manifest_.optimizer_files, "optimizer.safetensors", optimizer.State());
+  add(manifest_.model_files, "model", state.weights);
+  if (manifest_.record.lora) add(manifest_.base_sample_files, "base_samples", state.base_samples);
+  if (options.optimizer_state) add(manifest_.optimizer_files, "optimizer", optimizer.Parts());
 
   for (const auto& [name, path] : options.companions) {
     companions_[name] = io::ReadFile(path);
@@ -48,10 +57,11 @@ CheckpointWriter::CheckpointWriter(const CheckpointRoot& root, const nn::Module&
 }
 
 void CheckpointWriter::CheckRoom() const {
-  uintmax_t bytes = 0;
-  for (const auto& [file, state] : tensors_) {
-    for (const auto& [name, tensor] : state) bytes += tensor.bytes();
+  int64_t own_bytes = 0;
+  for (const auto& [name, file] : tensors_) {
+    for (const auto& [key, tensor] : file.tensors) own_bytes += tensor.bytes();
   }
+  const auto bytes = static_cast<uintmax_t>(parallel::Combine(ranks_, own_bytes));
   const uintmax_t available = space(root_.folder()).available;
   INFINI_CHECK(bytes <= available, "cannot save into {}: a checkpoint takes {} MiB, and only {} MiB are free",
                root_.folder().string(), bytes >> 20, available >> 20);
@@ -60,27 +70,41 @@ void CheckpointWriter::CheckRoom() const {
 void CheckpointWriter::Save(const Progress& progress) {
   Wait();
   TensorFiles snapshot = tensors_;
-  for (auto& [file, state] : snapshot) {
-    for (auto& [name, tensor] : state) tensor = raw::Clone(tensor, tensor.dtype(), Device::Cpu());
+  for (auto& [name, file] : snapshot) {
+    for (auto& [key, tensor] : file.tensors) tensor = raw::Clone(tensor, tensor.dtype(), Device::Cpu());
   }
   manifest_.progress = progress;
   saving_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot)] {
-    root_.Add(manifest_.progress.steps,
-              [&](const fs::path& folder) { WriteFiles(folder, snapshot, manifest_); });
+    root_.Add(
+        manifest_.progress.steps, [&](const fs::path& folder) { WriteFiles(folder, snapshot, manifest_); },
+        ranks_);
     root_.Prune(keep_, in_use_);
   });
 }
 
 void CheckpointWriter::WriteFiles(const fs::path& folder, const TensorFiles& snapshot,
                                   Manifest manifest) const {
-  for (const auto& [file, state] : snapshot) {
-    for (const auto& [name, tensor] : state) INFINI_CHECK(IsAllFinite(tensor), "'{}' is not finite", name);
-    io::WriteSafetensors(folder / file, state);
+  nlohmann::json digests = nlohmann::json::object();
+  parallel::Together(ranks_, [&] {
+    for (const auto& [name, file] : snapshot) {
+      for (const auto& [key, tensor] : file.tensors)
+        INFINI_CHECK(IsAllFinite(tensor), "'{}' is not finite", key);
+      io::WriteSafetensors(folder / name, file.tensors, file.places);
+      const FileDigest digest = FileDigest::Of(folder / name);
+      digests[name] = {digest.bytes, digest.crc32};
+    }
+  });
+  for (const std::string& text : ranks_.AllGatherBytes(digests.dump())) {
+    digests = nlohmann::json::parse(text);
+    for (const auto& [name, digest] : digests.items()) manifest.files[name] = {digest[0], digest[1]};
   }
-  for (const auto& [file, bytes] : companions_) io::WriteFile(folder / file, bytes);
-  for (const fs::path& file : fs::directory_iterator(folder))
-    manifest.files[file.filename()] = FileDigest::Of(file);
-  io::WriteFile(folder / kManifestFile, ManifestToJson(manifest));
+  parallel::OnFirstRank(ranks_, [&] {
+    for (const auto& [name, bytes] : companions_) {
+      io::WriteFile(folder / name, bytes);
+      manifest.files[name] = FileDigest::Of(folder / name);
+    }
+    io::WriteFile(folder / kManifestFile, ManifestToJson(manifest));
+  });
 }
 
 void CheckpointWriter::Poll() {

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "infini_train/train/checkpoint_root.h"
+#include "infini_train/train/stored_tensors.h"
 
 namespace infini_train::train {
 
@@ -21,7 +22,8 @@ struct CheckpointOptions {
 };
 
 // Saves a run's checkpoints in the background, one at a time. A save that fails, as on a full disk or for a
-// value that is not finite, leaves the root as it was, and the next call throws its error.
+// value that is not finite, leaves the root as it was, and the next call throws its error. For a
+// parallel::Model, every rank makes the same calls and writes its share.
 //
 //   const CheckpointRoot root("run");
 //   CheckpointWriter writer(root, model, optimizer, record);
@@ -43,12 +45,13 @@ class CheckpointWriter {
   void Wait();
 
  private:
-  using TensorFiles = std::map<std::string, nn::StateDict>;
+  using TensorFiles = std::map<std::string, TensorFile>;
 
   void CheckRoom() const;
   void WriteFiles(const std::filesystem::path& folder, const TensorFiles& snapshot, Manifest manifest) const;
 
   const CheckpointRoot& root_;
+  const comm::ProcessGroup ranks_;  // For the thread that saves.
   const int64_t keep_;
   Manifest manifest_;                              // Of the save under way, but for its digests.
   TensorFiles tensors_;                            // Views of the live state.

@@ -2,6 +2,8 @@
 
 #include "infini_train/autograd/mode.h"
 #include "infini_train/data/loader.h"
+#include "infini_train/parallel/agreement.h"
+#include "infini_train/parallel/model.h"
 
 namespace infini_train::train {
 
@@ -20,16 +22,22 @@ double Evaluate(const models::LanguageModel& model, const Validation& validation
   const Device device = model.device();
   const data::Loader loader(dataset, {.shuffle = false});
   const int64_t all = CeilDiv(dataset->size(), batch_size);
+  const int64_t batches = max_batches > 0 ? std::min(all, max_batches) : all;
+  const comm::ProcessGroup replicas = parallel::MeshOf(model).data;
 
   double loss = 0;
   int64_t tokens = 0;
-  for (int64_t i = 0; i < (max_batches > 0 ? std::min(all, max_batches) : all); ++i) {
-    const data::Batch batch =
-        loader.Load(i * batch_size, std::min(batch_size, dataset->size() - i * batch_size));
-    loss += SummedLoss(model, batch, device).Item<double>();
+  // Replicas take turns. One without a batch in the last turn still runs, since others may need its weights.
+  for (int64_t i = replicas.rank(); i < RoundUp(batches, replicas.size()); i += replicas.size()) {
+    const int64_t first = i < batches ? i * batch_size : 0;
+    const data::Batch batch = loader.Load(first, std::min(batch_size, dataset->size() - first));
+    const auto sum = SummedLoss(model, batch, device).Item<double>();
+    if (i >= batches) break;
+    loss += sum;
     tokens += batch.supervised_tokens;
   }
-  return loss / tokens;
+  loss = parallel::Combine(replicas, loss);
+  return loss / parallel::Combine(replicas, tokens);
 }
 
 }  // namespace infini_train::train

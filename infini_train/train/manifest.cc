@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kNewestFormat = 2;
 
 // The first line opens the object with a checksum of all that follows it, byte for byte.
 std::string WithChecksumLine(std::string_view rest) {
@@ -38,7 +38,8 @@ LoraRecord LoraFromJson(const json& lora) {
 }
 
 Manifest ManifestFromJson(const json& file, const fs::path& path) {
-  Manifest manifest{.run_id = file.at("run_id"),
+  Manifest manifest{.format_version = file.at("format_version"),
+                    .run_id = file.at("run_id"),
                     .progress = {file.at("progress").at("steps"), file.at("progress").at("sequences")},
                     .record = {.learned_length = file.at("learned_length"),
                                .data_fingerprint = file.at("data").at("fingerprint"),
@@ -68,7 +69,7 @@ std::string ManifestToJson(const Manifest& manifest) {
   for (const auto& [name, digest] : manifest.files)
     files[name] = {{"bytes", digest.bytes}, {"crc32", digest.crc32}};
   const json file = {
-      {"format_version", kFormatVersion},
+      {"format_version", manifest.format_version},
       {"run_id", manifest.run_id},
       {"progress", {{"steps", manifest.progress.steps}, {"sequences", manifest.progress.sequences}}},
       {"model", record.model ? json::parse(models::SettingsToJson(*record.model)) : json()},
@@ -92,9 +93,9 @@ Manifest ReadManifest(const fs::path& folder) {
   // Before the checksum, which a newer format may take in another way.
   const json& version = io::Field(file, "format_version");
   INFINI_CHECK(
-      !version.is_number() || version <= kFormatVersion,
+      !version.is_number() || version <= kNewestFormat,
       "the checkpoint {} has format version {}, and this release reads only up to {}; use a newer one",
-      folder.string(), version.dump(), kFormatVersion);
+      folder.string(), version.dump(), kNewestFormat);
   if (text != WithChecksumLine(AfterFirstLine(text)))
     throw DamagedCheckpoint(folder, fmt::format("{} does not match its checksum", kManifestFile));
   try {

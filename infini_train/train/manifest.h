@@ -30,13 +30,15 @@ struct FileDigest {
 };
 
 struct Manifest {
+  // The oldest that can describe the checkpoint: 2 if any tensor is in pieces.
+  int64_t format_version = 1;
   std::string run_id;
   Progress progress;
   RunRecord record;
 
   // Every other file in the folder.
   std::map<std::string, FileDigest> files;
-  // Those that hold tensors. Each tensor lies whole, under its global name, in any one file of its list.
+  // Those that hold tensors. See stored_tensors.h.
   std::vector<std::string> model_files;
   std::vector<std::string> optimizer_files;
   std::vector<std::string> base_sample_files;

@@ -72,12 +72,18 @@ void WriteChromeTrace(const std::vector<KernelRecord>& records, const std::files
                       {"ts", start * 1e6},
                       {"dur", (end - start) * 1e6}});
   };
-  for (size_t i = 0, first = 0; i < records.size(); ++i) {
-    const double end = records[i].start + records[i].seconds;
-    add(1, KernelLabel(records[i]), records[i].start, end);
-    events.back()["args"] = {{"flops", records[i].work.flops}, {"bytes", records[i].work.bytes}};
-    if (i + 1 < records.size() && ScopeLabel(records[i + 1]) == ScopeLabel(records[i])) continue;
-    add(0, ScopeLabel(records[i]), records[std::exchange(first, i + 1)].start, end);
+  // Collectives run beside the kernels, on streams of their own.
+  std::vector<KernelRecord> kernels;
+  for (const KernelRecord& record : records) {
+    const bool is_collective = record.name.starts_with("comm.");
+    add(is_collective ? 2 : 1, KernelLabel(record), record.start, record.start + record.seconds);
+    events.back()["args"] = {{"flops", record.work.flops}, {"bytes", record.work.bytes}};
+    if (!is_collective) kernels.push_back(record);
+  }
+  for (size_t i = 0, first = 0; i < kernels.size(); ++i) {
+    if (i + 1 < kernels.size() && ScopeLabel(kernels[i + 1]) == ScopeLabel(kernels[i])) continue;
+    add(0, ScopeLabel(kernels[i]), kernels[std::exchange(first, i + 1)].start,
+        kernels[i].start + kernels[i].seconds);
   }
   io::WriteFile(path, nlohmann::json{{"traceEvents", events}}.dump());
 }

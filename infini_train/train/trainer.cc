@@ -5,6 +5,8 @@
 #include "infini_train/core/view.h"
 #include "infini_train/io/file.h"
 #include "infini_train/ops/ops.h"
+#include "infini_train/parallel/agreement.h"
+#include "infini_train/parallel/model.h"
 #include "infini_train/train/profile_report.h"
 
 namespace infini_train::train {
@@ -23,21 +25,24 @@ Trainer::Trainer(const models::LanguageModel& model, optim::Optimizer& optimizer
       loader_(std::move(loader)),
       options_(std::move(options)),
       device_(model.device()),
+      mesh_(parallel::MeshOf(model)),
       progress_(progress),
       token_weight_(Zeros({}, DType::kFloat32, device_)),
       loss_(Zeros({}, DType::kFloat32, device_)) {
   INFINI_CHECK(options_.batch_size > 0 && options_.accumulation > 0, "a step needs at least one sequence");
   INFINI_CHECK(options_.dtype != DType::kFloat16 || optimizer.options().dynamic_loss_scale,
                "training in float16 needs an optimizer with dynamic_loss_scale");
-  if (!options_.profile.empty()) const io::AtomicFile can_be_written(options_.profile);
+  if (!options_.profile.empty())
+    parallel::OnFirstRank(mesh_.world, [&] { const io::AtomicFile can_be_written(options_.profile); });
 }
 
 void Trainer::Run(Reporter& reporter, const std::function<bool(const StepReport&)>& after_step) {
   const int64_t first_profiled = std::min(progress_.steps + 3, options_.last_step);
   const int64_t last_profiled = std::min(first_profiled + 2, options_.last_step);
+  const bool profiles = !options_.profile.empty() && mesh_.world.rank() == 0;
   std::optional<Profiler> profiler;
   while (progress_.steps < options_.last_step) {
-    if (!options_.profile.empty() && progress_.steps + 1 == first_profiled) profiler.emplace();
+    if (profiles && progress_.steps + 1 == first_profiled) profiler.emplace();
     const StepReport report = Step();
     reporter.ReportStep(report);
     if (profiler && report.step == last_profiled) {
@@ -60,7 +65,7 @@ StepReport Trainer::Step() {
   const Clock::time_point start = last_step_end_.value_or(Clock::now());
   const std::vector<data::Batch> batches =
       upcoming_.empty() ? LoadStep(progress_.sequences) : std::exchange(upcoming_, {});
-  const int64_t sequences = options_.batch_size * options_.accumulation;
+  const int64_t sequences = options_.batch_size * options_.accumulation * mesh_.data.size();
   StepReport report{
       .step = progress_.steps + 1, .last_step = options_.last_step, .tokens = sequences * batches[0].length};
   report.learning_rate =
@@ -79,7 +84,8 @@ StepReport Trainer::Step() {
   last_step_end_ = Clock::now();
   report.seconds = std::chrono::duration<double>(*last_step_end_ - start).count();
   report.utilization = Utilization(batches[0].length, report.tokens / report.seconds);
-  report.peak_memory_bytes = CachingAllocator::Of(device_).stats().peak_reserved;
+  report.peak_memory_bytes = parallel::Combine(
+      mesh_.world, CachingAllocator::Of(device_).stats().peak_reserved, comm::Reduction::kMax);
   CheckDivergence(report, outcome.loss_scale);
   return report;
 }
@@ -89,7 +95,8 @@ std::vector<data::Batch> Trainer::LoadStep(int64_t first_sequence) const {
   std::vector<data::Batch> batches;
   batches.reserve(options_.accumulation);
   for (int64_t i = 0; i < options_.accumulation; ++i) {
-    batches.push_back(loader_.Load(first_sequence + i * options_.batch_size, options_.batch_size));
+    const int64_t turn = i * mesh_.data.size() + mesh_.data.rank();
+    batches.push_back(loader_.Load(first_sequence + turn * options_.batch_size, options_.batch_size));
   }
   return batches;
 }
@@ -101,7 +108,7 @@ void Trainer::Upload(const std::vector<data::Batch>& batches) {
     batches_ = Tensor::Empty(shape, DType::kInt64, device_);
     learn_.emplace(
         device_, [this] { Learn(); },
-        options_.cuda_graph && options_.accumulation <= kMaxMicroBatchesInGraph);
+        options_.cuda_graph && mesh_.world.size() == 1 && options_.accumulation <= kMaxMicroBatchesInGraph);
   }
 
   std::vector<int64_t> values;
@@ -113,19 +120,31 @@ void Trainer::Upload(const std::vector<data::Batch>& batches) {
   }
   CopyInto(batches_, Tensor::FromVector(values, shape));
   // Dividing by the whole step's count weighs every token alike, however they fall among micro-batches.
-  Fill(token_weight_, 1.0 / supervised_tokens);
+  Fill(token_weight_, 1 / parallel::Combine(mesh_.data, supervised_tokens));
 }
 
 void Trainer::Learn() {
   const Autocast autocast(options_.dtype);
   optimizer_.ZeroGrad();
   Fill(loss_, 0);
+  std::vector<models::Tokens> tokens;
+  std::vector<Tensor> targets;
   for (int64_t i = 0; i < options_.accumulation; ++i) {
     const auto part = [&](int index) { return raw::Select(raw::Select(batches_, 0, i), 0, index); };
-    const models::Tokens tokens{part(0), batches_.size(1) > 2 ? part(2) : Tensor()};
-    const Tensor share = model_.Loss(tokens, part(1), Reduction::kSum) * token_weight_;
-    Backward(optimizer_.ScaleLoss(share));
-    AddInto(loss_, share.Detach());
+    tokens.push_back({part(0), batches_.size(1) > 2 ? part(2) : Tensor()});
+    targets.push_back(part(1));
+  }
+  const auto weigh = [&](const Tensor& summed_loss) {
+    const Tensor share = summed_loss * token_weight_;
+    if (mesh_.tensor.rank() == 0) AddInto(loss_, share.Detach());
+    return optimizer_.ScaleLoss(share);
+  };
+  if (const auto* divided = dynamic_cast<const parallel::Model*>(&model_)) {
+    divided->Learn(tokens, targets, weigh);
+    mesh_.world.AllReduce(loss_).Wait();
+  } else {
+    for (size_t i = 0; i < tokens.size(); ++i)
+      Backward(weigh(model_.Loss(tokens[i], targets[i], Reduction::kSum)));
   }
   optimizer_.Step(loss_);
 }
@@ -134,7 +153,8 @@ std::optional<double> Trainer::Utilization(int64_t length, double tokens_per_sec
   if (!ideal_seconds_per_token_) {
     const DeviceInfo info = Describe(device_);
     const double peak = IsHalf(options_.dtype) ? info.half_flops : info.float32_flops;
-    ideal_seconds_per_token_ = peak > 0 ? model_.TrainingFlopsPerToken(length) / peak : 0;
+    ideal_seconds_per_token_ =
+        peak > 0 ? model_.TrainingFlopsPerToken(length) / (peak * mesh_.world.size()) : 0;
   }
   if (*ideal_seconds_per_token_ == 0) return std::nullopt;
   return *ideal_seconds_per_token_ * tokens_per_second;

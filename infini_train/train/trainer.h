@@ -10,6 +10,7 @@
 #include "infini_train/models/language_model.h"
 #include "infini_train/optim/optimizer.h"
 #include "infini_train/optim/schedule.h"
+#include "infini_train/parallel/mesh.h"
 #include "infini_train/train/evaluate.h"
 #include "infini_train/train/reporter.h"
 
@@ -17,7 +18,8 @@ namespace infini_train::train {
 
 struct TrainerOptions {
   int64_t last_step = 10;
-  // A step is `accumulation` micro-batches of `batch_size` sequences. Only their product changes the result.
+  // A step is `accumulation` micro-batches of `batch_size` sequences on each data-parallel rank. Only the
+  // product of the three changes the result.
   int64_t batch_size = 4;
   int64_t accumulation = 1;
   // Of products and attention: see Autocast.
@@ -44,7 +46,8 @@ struct Progress {
   int64_t sequences = 0;
 };
 
-// Trains a language model on the mean loss of each step's supervised tokens.
+// Trains a language model on the mean loss of each step's supervised tokens. For a parallel::Model, every
+// rank makes the same calls and gets the same reports, and the first writes any profile.
 class Trainer {
  public:
   // The model and the optimizer must outlive the trainer.
@@ -76,6 +79,7 @@ class Trainer {
   const data::Loader loader_;
   const TrainerOptions options_;
   const Device device_;
+  const parallel::Mesh mesh_;
   Progress progress_;
 
   // All that differs between steps is in these, so that Learn can be replayed.

@@ -53,11 +53,6 @@ TEST(ModelSource, KnowsWhetherItHasWeights) {
   EXPECT_FALSE(preset.has_weights());
   EXPECT_EQ(preset.eos_ids(), (std::vector<int64_t>{50256}));
   EXPECT_ERROR(preset.LoadInto(Transformer(preset.config())), "has no weights");
-
-  const ModelSource restored = ModelFromJson(SettingsToJson(preset.settings()), "checkpoint.json");
-  EXPECT_FALSE(restored.has_weights());
-  EXPECT_TRUE(restored.config() == preset.config());
-  EXPECT_EQ(restored.eos_ids(), preset.eos_ids());
 }
 
 TEST(ModelSource, RefusesAModelOfOtherShapes) {

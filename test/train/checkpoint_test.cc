@@ -195,9 +195,9 @@ TEST(CheckpointReader, DetectsDamageToAnyFile) {
 TEST(CheckpointRoots, ANewerFormatIsRefusedAndNotPassedOver) {
   const TempDir dir;
   SavedRun().Save(CheckpointRoot(dir.path()), {1, 2});
-  dir.Write("step_00000002/checkpoint.json", R"({"format_version": 2})");
-  EXPECT_ERROR(FindCheckpoint(dir.path()), "format version 2");
-  EXPECT_ERROR(CheckpointRoot(dir.path(), Checkpoint(dir / "step_00000001")), "format version 2");
+  dir.Write("step_00000002/checkpoint.json", R"({"format_version": 3})");
+  EXPECT_ERROR(FindCheckpoint(dir.path()), "format version 3");
+  EXPECT_ERROR(CheckpointRoot(dir.path(), Checkpoint(dir / "step_00000001")), "format version 3");
 }
 
 TEST(CheckpointRoots, DamagedNewerOnesArePassedOverAndSetAside) {

@@ -1,0 +1,88 @@
+#include "infini_train/train/stored_tensors.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "infini_train/io/json.h"
+
+namespace infini_train::train {
+namespace {
+
+// The rows of a matrix that this one of its holders writes. The first one writes all of anything else.
+std::optional<nn::Box> RowsToWrite(const nn::Box& box, nn::Copy copy) {
+  if (box.sizes.rank() < 2 || copy.count == 1) return copy.index == 0 ? std::optional(box) : std::nullopt;
+  const int64_t first = box.sizes[0] * copy.index / copy.count;
+  return box.Overlap(box.Narrow(0, first, box.sizes[0] * (copy.index + 1) / copy.count - first));
+}
+
+std::string PieceKey(const std::string& name, const nn::Box& box) {
+  std::vector<std::string> ranges(box.sizes.rank());
+  for (int dim = 0; dim < box.sizes.rank(); ++dim)
+    ranges[dim] = fmt::format("{}:{}", box.start[dim], box.start[dim] + box.sizes[dim]);
+  return fmt::format("{}[{}]", name, fmt::join(ranges, ","));
+}
+
+std::vector<int64_t> ListOf(const Shape& shape) { return {shape.begin(), shape.end()}; }
+Shape ShapeFrom(const nlohmann::json& list) { return Shape(list.get<std::vector<int64_t>>()); }
+
+}  // namespace
+
+TensorFile::TensorFile(const nn::PartDict& state) {
+  for (const auto& [name, part] : state) {
+    for (const nn::Piece& piece : part.pieces) {
+      const std::optional<nn::Box> box = RowsToWrite(piece.box, part.copy);
+      if (!box) continue;
+      const std::string key = box->sizes == part.whole ? name : PieceKey(name, *box);
+      tensors[key] = piece.At(*box);
+      if (key == name) continue;
+      places[key] =
+          nlohmann::json{{"name", name}, {"shape", ListOf(part.whole)}, {"start", ListOf(box->start)}}.dump();
+    }
+  }
+}
+
+StoredTensors::StoredTensors(std::filesystem::path folder, const std::vector<std::string>& files)
+    : folder_(std::move(folder)) {
+  for (const std::string& file_name : files) {
+    const auto file = std::make_shared<const io::SafetensorsFile>(folder_ / file_name);
+    for (const auto& [key, entry] : file->entries()) {
+      if (!file->metadata().contains(key)) {
+        tensors_[key] = {entry.shape, {{file, key, nn::Box::Whole(entry.shape)}}};
+        continue;
+      }
+      const nlohmann::json place = io::ParseJson(file->metadata().at(key), file->path());
+      Stored& stored = tensors_[place.at("name")];
+      stored.whole = ShapeFrom(place.at("shape"));
+      stored.pieces.push_back({file, key, {ShapeFrom(place.at("start")), entry.shape}});
+    }
+  }
+}
+
+void StoredTensors::CheckSameAs(const nn::PartDict& state) const {
+  for (const auto& [name, part] : state) {
+    INFINI_CHECK(contains(name), "the checkpoint {} lacks the tensor '{}'", folder_.string(), name);
+    const auto& [whole, pieces] = tensors_.at(name);
+    INFINI_CHECK(whole == part.whole, "{}: the tensor '{}' has shape {}, but the model needs {}",
+                 pieces[0].file->path().string(), name, whole, part.whole);
+    int64_t values = 0;
+    for (const StoredPiece& piece : pieces) values += piece.box.sizes.numel();
+    INFINI_CHECK(values == whole.numel(), "the checkpoint {} has {} values of the {} in '{}'",
+                 folder_.string(), values, whole.numel(), name);
+  }
+  for (const auto& [name, stored] : tensors_) {
+    INFINI_CHECK(state.contains(name), "the checkpoint {} has the unexpected tensor '{}'", folder_.string(),
+                 name);
+  }
+}
+
+void StoredTensors::Read(const std::string& name, const nn::Piece& to) const {
+  for (const auto& [file, key, box] : tensors_.at(name).pieces) file->Read(key, box, to);
+}
+
+void StoredTensors::Read(const nn::PartDict& state) const {
+  for (const auto& [name, part] : state) {
+    for (const nn::Piece& piece : part.pieces) Read(name, piece);
+  }
+}
+
+}  // namespace infini_train::train
