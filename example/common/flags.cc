@@ -43,8 +43,9 @@ DEFINE_int64(val_loss_every, 0, "Validate after every so many steps, as well as 
 DEFINE_int64(val_max_steps, 0, "Validate on only this many micro-batches. 0 is all");
 
 DEFINE_string(device, "auto", "cpu, cuda, cuda:N, or auto for a GPU if there is one");
-DEFINE_string(dtype, "auto",
-              "Of the products: float32, bfloat16, float16, or auto for bfloat16 where the hardware has it");
+DEFINE_string(
+    dtype, "auto",
+    "Of the products: float32, bfloat16, float16, float8, or auto for bfloat16 where the hardware has it");
 DEFINE_string(
     recompute, "none",
     "What backward computes again to save memory: none, selective (the MLPs' hidden values) or full");

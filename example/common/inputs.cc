@@ -37,7 +37,8 @@ void Inputs::CheckSameOnAllRanks(const comm::ProcessGroup& world) const {
 }
 
 void Inputs::Log(const comm::ProcessGroup& world) const {
-  LOG(INFO) << fmt::format("device: {} ({}), {}", world.device(), Describe(world.device()).name, dtype);
+  LOG(INFO) << fmt::format("device: {} ({}), {}", world.device(), Describe(world.device()).name,
+                           TrainsInFloat8() ? "float8" : ToString(dtype));
   if (world.size() > 1) LOG(INFO) << "ranks: " << DescribeLayout(layout, world);
   if (tokenizer == nullptr && !(FLAGS_input + FLAGS_input_val).empty())
     LOG(INFO) << "tokenizer: none given, so an id for each byte";

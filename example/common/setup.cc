@@ -4,10 +4,19 @@
 
 namespace infini_train::example {
 
+bool TrainsInFloat8() { return FLAGS_dtype == "float8" && FLAGS_num_iteration > 0; }
+
 DType ChooseDType(Device device) {
-  if (FLAGS_dtype == "auto") return Describe(device).fast_bfloat16 ? DType::kBFloat16 : DType::kFloat32;
+  const DeviceInfo info = Describe(device);
+  INFINI_CHECK(
+      !TrainsInFloat8() || info.fast_float8,
+      "--dtype float8 needs a GPU of compute capability 8.9 or later (Ada, Hopper, Blackwell), which the {} "
+      "is not; use bfloat16",
+      info.name);
+  if (FLAGS_dtype == "auto" || FLAGS_dtype == "float8")
+    return info.fast_bfloat16 ? DType::kBFloat16 : DType::kFloat32;
   INFINI_CHECK(FLAGS_dtype == "float32" || FLAGS_dtype == "bfloat16" || FLAGS_dtype == "float16",
-               "--dtype must be auto, float32, bfloat16 or float16, not '{}'", FLAGS_dtype);
+               "--dtype must be auto, float32, bfloat16, float16 or float8, not '{}'", FLAGS_dtype);
   return ParseDType(FLAGS_dtype);
 }
 
@@ -32,7 +41,8 @@ optim::OptimizerOptions ChooseOptimizerOptions(DType dtype) {
           .beta2 = FLAGS_beta2,
           .weight_decay = FLAGS_weight_decay,
           .max_grad_norm = FLAGS_grad_clip,
-          .dynamic_loss_scale = dtype == DType::kFloat16};
+          .dynamic_loss_scale = dtype == DType::kFloat16,
+          .float8 = TrainsInFloat8()};
 }
 
 train::TrainerOptions ChooseTrainerOptions(DType dtype, int data_parallel_ranks,

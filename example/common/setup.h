@@ -10,6 +10,8 @@
 // Turns flags into the library's objects.
 namespace infini_train::example {
 
+// Under --dtype float8, this is bfloat16, and training steps use float8 within that.
+bool TrainsInFloat8();
 DType ChooseDType(Device device);
 
 // Each is null unless the flags name it.

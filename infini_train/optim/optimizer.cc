@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "infini_train/autograd/float8_scaling.h"
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/create.h"
 #include "infini_train/ops/elementwise.h"
@@ -49,6 +50,10 @@ Optimizer::Optimizer(const std::vector<nn::Parameter>& parameters, const Optimiz
   const StepState first{.learning_rate = static_cast<float>(options.learning_rate),
                         .loss_scale = options.dynamic_loss_scale ? kFirstLossScale : 1};
   step_ = Tensor::FromHost(&first, {kStepFields}, DType::kFloat32, store_.device());
+  if (!options.float8) return;
+  nn::StateDict weights;
+  for (const nn::Parameter& parameter : parameters) weights[parameter.name] = parameter.value;
+  float8_ = std::make_shared<Float8Scaling>(weights, store_.device());
 }
 
 Tensor Optimizer::Field(float StepState::* field) const {
@@ -58,6 +63,10 @@ Tensor Optimizer::Field(float StepState::* field) const {
 
 void Optimizer::SetLearningRate(double learning_rate) {
   raw::Fill(Field(&StepState::learning_rate), learning_rate);
+}
+
+void Optimizer::SetLearningRate(const Tensor& learning_rate) {
+  raw::Copy(Field(&StepState::learning_rate), learning_rate);
 }
 
 Tensor Optimizer::ScaleLoss(const Tensor& loss) const {
@@ -90,6 +99,9 @@ void Optimizer::Step(const Tensor& loss) {
     }
     Update(slice);
   });
+  if (!float8_) return;
+  store_.MaxOverRanks(float8_->table());
+  float8_->Advance();
 }
 
 StepState Optimizer::ReadStep() const {
@@ -105,6 +117,7 @@ nn::StateDict Optimizer::SharedState() const {
     state["loss_scale"] = Field(&StepState::loss_scale);
     state["calm_steps"] = Field(&StepState::calm_steps);
   }
+  if (float8_) state.merge(float8_->State());
   return state;
 }
 

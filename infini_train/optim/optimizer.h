@@ -7,6 +7,10 @@
 #include "infini_train/nn/module.h"
 #include "infini_train/optim/parameter_store.h"
 
+namespace infini_train {
+class Float8Scaling;
+}
+
 namespace infini_train::optim {
 
 // The settings have PyTorch's meanings.
@@ -23,6 +27,8 @@ struct OptimizerOptions {
   double max_grad_norm = 0;
   // For float16: ScaleLoss multiplies by a factor that halves on overflow and doubles after a calm spell.
   bool dynamic_loss_scale = false;
+  // Keeps the state for float8 products of all its parameters, frozen ones too: see float8().
+  bool float8 = false;
   // Holds the weights and gradients, and must outlive the optimizer. By default it makes a FlatParameters.
   ParameterStore* store = nullptr;
 };
@@ -35,6 +41,8 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   void SetLearningRate(double learning_rate);
+  // From a value on the device, so that RepeatedWork can replay it.
+  void SetLearningRate(const Tensor& learning_rate);
   // What to call Backward on. It is `loss` itself without dynamic_loss_scale.
   Tensor ScaleLoss(const Tensor& loss) const;
   void Step(const Tensor& loss = {});
@@ -42,6 +50,12 @@ class Optimizer {
 
   // How the last step went. Waits for the device.
   kernels::StepState ReadStep() const;
+  // The same on the device, as floats.
+  const Tensor& step() const { return step_; }
+
+  // What steps should run under, as in Autocast(DType::kBFloat16, optimizer.float8()). Null without that
+  // option.
+  Float8Scaling* float8() const { return float8_.get(); }
 
   // Views of all that a resumed run needs, named after the parameters. Writing to one changes the optimizer.
   nn::StateDict State() const;
@@ -80,6 +94,7 @@ class Optimizer {
   ParameterStore& store_;
   std::vector<Moment> moments_;
   Tensor step_;  // A StepState.
+  std::shared_ptr<Float8Scaling> float8_;
 };
 
 class Sgd : public Optimizer {

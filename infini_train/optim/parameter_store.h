@@ -39,6 +39,7 @@ class ParameterStore {
   virtual Device device() const = 0;
   // Among the ranks, which all keep the same scalars such as the count of updates.
   virtual nn::Copy copy() const { return {}; }
+  virtual void MaxOverRanks(const Tensor& /*x*/) const {}
 
   // A zero for each weight. Without `with_hidden`, it ends before those of the hidden matrices.
   virtual Tensor NewBuffer(bool with_hidden) const = 0;

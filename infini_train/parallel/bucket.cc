@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "infini_train/autograd/float8_scaling.h"
+#include "infini_train/autograd/mode.h"
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/create.h"
 
@@ -105,7 +107,11 @@ const Tensor& Bucket::Await() {
 }
 
 void Bucket::Release() {
-  if (fetches_) BindWeights({});
+  if (!fetches_) return;
+  BindWeights({});
+  if (Float8Scaling* float8 = autograd::current_mode.float8) {
+    for (const Member& member : members_) float8->Release(member.local);
+  }
 }
 
 void Bucket::ZeroGrad() {

@@ -37,6 +37,9 @@ class DataParallel final : public optim::ParameterStore {
 
   Device device() const override { return mesh_.world.device(); }
   nn::Copy copy() const override { return {mesh_.world.rank(), mesh_.world.size()}; }
+  void MaxOverRanks(const Tensor& x) const override {
+    mesh_.world.AllReduce(x, comm::Reduction::kMax).Wait();
+  }
   Tensor NewBuffer(bool with_hidden) const override;
   std::vector<nn::Parameter> Views(const Tensor& buffer, bool with_hidden) const override;
   void ZeroGrad() override;

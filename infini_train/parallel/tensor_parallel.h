@@ -5,7 +5,6 @@
 
 #include "infini_train/comm/process_group.h"
 #include "infini_train/models/transformer.h"
-#include "infini_train/ops/lora.h"
 #include "infini_train/parallel/placement.h"
 
 namespace infini_train::parallel {

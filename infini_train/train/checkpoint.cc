@@ -92,10 +92,13 @@ void Checkpoint::LoadInto(const optim::Optimizer& optimizer) const {
   INFINI_CHECK(has_optimizer_state(), "the checkpoint {} has no optimizer state", folder_.string());
   nn::PartDict state = optimizer.Parts();
   StoredTensors stored(folder_, manifest_.optimizer_files);
-  for (const char* only_in_float16 : {"loss_scale", "calm_steps"}) {
-    if (!stored.contains(only_in_float16)) state.erase(only_in_float16);
-    if (!state.contains(only_in_float16)) stored.Ignore(only_in_float16);
-  }
+  const auto is_for_one_precision = [](const std::string& name) {
+    return name == "loss_scale" || name == "calm_steps" || name.ends_with(".float8_peaks");
+  };
+  std::erase_if(state,
+                [&](const auto& x) { return is_for_one_precision(x.first) && !stored.contains(x.first); });
+  stored.IgnoreIf(
+      [&](const std::string& name) { return is_for_one_precision(name) && !state.contains(name); });
   stored.CheckSameAs(state);
   stored.Read(state);
 }

@@ -40,7 +40,7 @@ class Checkpoint {
   void LoadInto(const nn::Module& model) const;
 
   bool has_optimizer_state() const { return !manifest_.optimizer_files.empty(); }
-  // The optimizer must be of the saved kind, but only one of the two need scale its loss.
+  // The optimizer must be of the saved kind, but only one of the two need scale its loss or use float8.
   void LoadInto(const optim::Optimizer& optimizer) const;
 
  private:

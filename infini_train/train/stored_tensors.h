@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -27,7 +28,9 @@ class StoredTensors {
   StoredTensors(std::filesystem::path folder, const std::vector<std::string>& files);
 
   bool contains(const std::string& name) const { return tensors_.contains(name); }
-  void Ignore(const std::string& name) { tensors_.erase(name); }
+  void IgnoreIf(const std::function<bool(const std::string& name)>& is_unwanted) {
+    std::erase_if(tensors_, [&](const auto& tensor) { return is_unwanted(tensor.first); });
+  }
   // Fails unless the names and the whole shapes agree.
   void CheckSameAs(const nn::PartDict& state) const;
 

@@ -1,6 +1,8 @@
 #include "infini_train/train/trainer.h"
 
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "infini_train/core/view.h"
 #include "infini_train/io/file.h"
@@ -16,6 +18,14 @@ constexpr int64_t kMaxBadStepsInARow = 5;
 // A graph's memory and the time to build it grow with its kernels.
 constexpr int64_t kMaxMicroBatchesInGraph = 64;
 
+// They travel as one int64, in front of the tokens.
+struct StepScalars {
+  float learning_rate;
+  float token_weight;
+};
+// Keeps the tokens aligned.
+constexpr int64_t kScalarSlots = 32;
+
 }  // namespace
 
 Trainer::Trainer(const models::LanguageModel& model, optim::Optimizer& optimizer, data::Loader loader,
@@ -27,8 +37,7 @@ Trainer::Trainer(const models::LanguageModel& model, optim::Optimizer& optimizer
       device_(model.device()),
       mesh_(parallel::MeshOf(model)),
       progress_(progress),
-      token_weight_(Zeros({}, DType::kFloat32, device_)),
-      loss_(Zeros({}, DType::kFloat32, device_)) {
+      outputs_(Zeros({optimizer.step().numel() + 1}, DType::kFloat32, device_)) {
   INFINI_CHECK(options_.batch_size > 0 && options_.accumulation > 0, "a step needs at least one sequence");
   INFINI_CHECK(options_.dtype != DType::kFloat16 || optimizer.options().dynamic_loss_scale,
                "training in float16 needs an optimizer with dynamic_loss_scale");
@@ -71,14 +80,15 @@ StepReport Trainer::Step() {
   report.learning_rate =
       optimizer_.options().learning_rate * options_.schedule.At(report.step, report.last_step);
 
-  optimizer_.SetLearningRate(report.learning_rate);
-  Upload(batches);
+  Upload(batches, report.learning_rate);
   learn_->Run();
   progress_ = {report.step, progress_.sequences + sequences};
   if (report.step < report.last_step) upcoming_ = LoadStep(progress_.sequences);
 
-  const kernels::StepState outcome = optimizer_.ReadStep();
-  report.loss = loss_.Item();
+  const std::vector<float> outputs = outputs_.ToVector();
+  kernels::StepState outcome;
+  std::memcpy(&outcome, outputs.data(), sizeof(outcome));
+  report.loss = outputs.back();
   report.grad_norm = outcome.grad_norm;
   report.skipped = outcome.skipped != 0;
   last_step_end_ = Clock::now();
@@ -101,52 +111,62 @@ std::vector<data::Batch> Trainer::LoadStep(int64_t first_sequence) const {
   return batches;
 }
 
-void Trainer::Upload(const std::vector<data::Batch>& batches) {
+void Trainer::Upload(const std::vector<data::Batch>& batches, double learning_rate) {
   const data::Batch& first = batches[0];
   const Shape shape = {options_.accumulation, first.positions.empty() ? 2 : 3, first.rows, first.length};
-  if (!batches_.defined() || batches_.shape() != shape) {
-    batches_ = Tensor::Empty(shape, DType::kInt64, device_);
+  if (std::exchange(batches_shape_, shape) != shape) {
+    inputs_ = Tensor::Empty({kScalarSlots + shape.numel()}, DType::kInt64, device_);
     learn_.emplace(
         device_, [this] { Learn(); },
         options_.cuda_graph && mesh_.world.size() == 1 && options_.accumulation <= kMaxMicroBatchesInGraph);
   }
 
-  std::vector<int64_t> values;
+  std::vector<int64_t> values(kScalarSlots);
   int64_t supervised_tokens = 0;
   for (const data::Batch& batch : batches) {
     for (const auto* part : {&batch.inputs, &batch.targets, &batch.positions})
       values.insert(values.end(), part->begin(), part->end());
     supervised_tokens += batch.supervised_tokens;
   }
-  CopyInto(batches_, Tensor::FromVector(values, shape));
   // Dividing by the whole step's count weighs every token alike, however they fall among micro-batches.
-  Fill(token_weight_, 1 / parallel::Combine(mesh_.data, supervised_tokens));
+  const double token_weight = 1 / parallel::Combine(mesh_.data, supervised_tokens);
+  values[0] = std::bit_cast<int64_t>(
+      StepScalars{static_cast<float>(learning_rate), static_cast<float>(token_weight)});
+  CopyInto(inputs_, Tensor::FromVector(values, inputs_.shape()));
 }
 
 void Trainer::Learn() {
-  const Autocast autocast(options_.dtype);
+  const Tensor scalars(inputs_.storage(), DType::kFloat32, {2}, {1}, 0);
+  const Tensor token_weight = raw::Select(scalars, 0, 1);
+  const Tensor batches = inputs_.Alias(batches_shape_, ContiguousStrides(batches_shape_), kScalarSlots);
+  const Tensor loss = raw::Select(outputs_, 0, outputs_.numel() - 1);
+
+  const Autocast autocast(options_.dtype, optimizer_.float8());
+  optimizer_.SetLearningRate(raw::Select(scalars, 0, 0));
   optimizer_.ZeroGrad();
-  Fill(loss_, 0);
+  Fill(loss, 0);
   std::vector<models::Tokens> tokens;
   std::vector<Tensor> targets;
   for (int64_t i = 0; i < options_.accumulation; ++i) {
-    const auto part = [&](int index) { return raw::Select(raw::Select(batches_, 0, i), 0, index); };
-    tokens.push_back({part(0), batches_.size(1) > 2 ? part(2) : Tensor()});
+    const auto part = [&](int index) { return raw::Select(raw::Select(batches, 0, i), 0, index); };
+    tokens.push_back({part(0), batches.size(1) > 2 ? part(2) : Tensor()});
     targets.push_back(part(1));
   }
   const auto weigh = [&](const Tensor& summed_loss) {
-    const Tensor share = summed_loss * token_weight_;
-    if (mesh_.tensor.rank() == 0) AddInto(loss_, share.Detach());
+    const Tensor share = summed_loss * token_weight;
+    if (mesh_.tensor.rank() == 0) AddInto(loss, share.Detach());
     return optimizer_.ScaleLoss(share);
   };
   if (const auto* divided = dynamic_cast<const parallel::Model*>(&model_)) {
     divided->Learn(tokens, targets, weigh);
-    mesh_.world.AllReduce(loss_).Wait();
+    mesh_.world.AllReduce(loss).Wait();
   } else {
     for (size_t i = 0; i < tokens.size(); ++i)
       Backward(weigh(model_.Loss(tokens[i], targets[i], Reduction::kSum)));
   }
-  optimizer_.Step(loss_);
+  optimizer_.Step(loss);
+  const ProfileScope scope("optimizer");
+  CopyInto(raw::Narrow(outputs_, 0, 0, optimizer_.step().numel()), optimizer_.step());
 }
 
 std::optional<double> Trainer::Utilization(int64_t length, double tokens_per_second) {

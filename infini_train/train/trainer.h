@@ -22,7 +22,8 @@ struct TrainerOptions {
   // product of the three changes the result.
   int64_t batch_size = 4;
   int64_t accumulation = 1;
-  // Of products and attention: see Autocast.
+  // Of products and attention: see Autocast. With an optimizer that has the float8 option, steps use that
+  // too.
   DType dtype = DType::kFloat32;
   // Scales the optimizer's learning rate.
   optim::Schedule schedule;
@@ -69,7 +70,7 @@ class Trainer {
   using Clock = std::chrono::steady_clock;
 
   std::vector<data::Batch> LoadStep(int64_t first_sequence) const;
-  void Upload(const std::vector<data::Batch>& batches);
+  void Upload(const std::vector<data::Batch>& batches, double learning_rate);
   void Learn();
   std::optional<double> Utilization(int64_t length, double tokens_per_second);
   void CheckDivergence(const StepReport& report, double loss_scale);
@@ -82,10 +83,11 @@ class Trainer {
   const parallel::Mesh mesh_;
   Progress progress_;
 
-  // All that differs between steps is in these, so that Learn can be replayed.
-  Tensor batches_;  // (accumulation, 2 or 3, batch size, length): inputs, targets and any positions.
-  Tensor token_weight_;
-  Tensor loss_;
+  // All that differs between steps is in these, so that Learn can be replayed. A step is one copy into the
+  // first, and one out of the second.
+  Tensor inputs_;  // A StepScalars, then (accumulation, 2 or 3, batch size, length): ids, targets, positions.
+  Tensor outputs_;  // The optimizer's StepState, then the loss.
+  Shape batches_shape_;
   std::optional<RepeatedWork> learn_;
 
   std::vector<data::Batch> upcoming_;  // Loaded while the device worked on the step before.

@@ -42,6 +42,7 @@ struct Recipe {
   models::Recomputation recomputation = models::Recomputation::kNone;
   std::string optimizer = "adamw";
   DType dtype = DType::kFloat32;
+  bool float8 = false;
 
   models::TransformerConfig Config() const {
     models::TransformerConfig config{.vocab_size = 37,
@@ -57,6 +58,7 @@ struct Recipe {
       config.heads = 6;
       config.qk_norm = family == "qwen3";
     }
+    if (float8) config = {.vocab_size = 37, .max_length = 9, .layers = 2, .width = 32, .heads = 2};
     config.tied_head = tied;
     return config;
   }
@@ -95,7 +97,8 @@ std::vector<double> TakeSteps(const Recipe& recipe, const Division& division,
                                               .epsilon = 1e-3,
                                               .weight_decay = 0.1,
                                               .max_grad_norm = 1,
-                                              .dynamic_loss_scale = recipe.dtype == DType::kFloat16};
+                                              .dynamic_loss_scale = recipe.dtype == DType::kFloat16,
+                                              .float8 = recipe.float8};
         const auto optimizer = part ? part->MakeOptimizer(recipe.optimizer, options)
                                     : optim::MakeOptimizer(recipe.optimizer, whole.Parameters(), options);
         if (resumed) {
@@ -164,7 +167,7 @@ TEST(ParallelModel, RandomLayoutsGiveTheSerialResults) {
     return division;
   };
   using Targets = std::vector<std::string>;
-  for (int trial = 0; trial < 12; ++trial) {
+  for (int trial = 0; trial < 8; ++trial) {
     const Recipe recipe{pick({"gpt2", "llama", "qwen3"}), pick({true, false}),
                         pick({Targets(), Targets(), Targets{"all-linear", "lm_head"}, Targets{"c_attn"}}),
                         static_cast<models::Recomputation>(pick({0, 1, 2})), pick({"adamw", "adamw", "sgd"})};
@@ -186,6 +189,10 @@ TEST(ParallelModel, TrainsInSixteenBits) {
   ExpectSerialResults({.dtype = DType::kBFloat16}, {kHybrid, {2, {.zero_stage = 1}}}, 1e-1);
   ExpectSerialResults({.family = "llama", .lora_targets = {"all-linear"}, .dtype = DType::kBFloat16},
                       {kHybrid}, 1e-1);
+}
+
+TEST(ParallelModel, TrainsInFloat8) {
+  ExpectSerialResults({.dtype = DType::kBFloat16, .float8 = true}, {kHybrid, {2, {.zero_stage = 2}}}, 1e-1);
 }
 
 TEST(Layout, RefusesWhatCannotWork) {

@@ -233,6 +233,7 @@ class MistakeTest(ProgramTestCase):
             (dict(optimizer="lion"), "lion"),
             (dict(lr_schedule="step"), "schedule"),
             (dict(dtype="int8"), "--dtype"),
+            (dict(dtype="float8"), "needs a GPU"),
             (dict(device="tpu"), "tpu"),
             (dict(recompute="some"), "some"),
             (dict(model="gpt5"), "presets"),

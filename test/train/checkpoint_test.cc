@@ -19,10 +19,10 @@ RUN_ON_EACH_DEVICE(CheckpointTest);
 
 struct SavedRun {
   explicit SavedRun(std::unique_ptr<models::Transformer> transformer = OddModel(),
-                    DType dtype = DType::kFloat32)
+                    DType dtype = DType::kFloat32, bool float8 = false)
       : model(std::move(transformer)),
         optimizer(model->Parameters(),
-                  {.learning_rate = 1e-2, .dynamic_loss_scale = dtype == DType::kFloat16}),
+                  {.learning_rate = 1e-2, .dynamic_loss_scale = dtype == DType::kFloat16, .float8 = float8}),
         options{
             .last_step = 20, .batch_size = 3, .dtype = dtype, .schedule = {optim::ScheduleKind::kCosine}} {}
 
@@ -55,6 +55,28 @@ struct SavedRun {
   Progress progress;
   std::optional<LoraRecord> lora;
 };
+
+TEST_P(CheckpointTest, AFloat8RunResumesBitForBit) {
+  if (device() != Device::Cpu() && !Describe(device()).fast_float8) GTEST_SKIP() << "no float8 on this card";
+  const auto make = [&](bool float8) {
+    return SavedRun(
+        OddModel(device(), {.vocab_size = 37, .max_length = 19, .layers = 1, .width = 32, .heads = 2}),
+        DType::kBFloat16, float8);
+  };
+  const TempDir dir;
+  SavedRun whole = make(true);
+  whole.Train(3);
+  whole.Save(CheckpointRoot(dir.path()), {3});
+  const std::vector<double> expected = whole.Train(4);
+
+  for (const bool float8 : {true, false}) {
+    SavedRun resumed = make(float8);
+    resumed.Resume(Checkpoint(dir / "step_00000003"));
+    const std::vector<double> losses = resumed.Train(4);
+    EXPECT_EQ(losses == expected, float8);
+    EXPECT_NEAR(losses.back(), expected.back(), 0.05);
+  }
+}
 
 std::unique_ptr<models::Transformer> AdaptedOddModel(Device device, uint64_t seed, DType frozen) {
   auto model = std::make_unique<models::Transformer>(OddConfig());
