@@ -15,6 +15,7 @@ NAMES = """
 
 text = "\n".join(Path(page).read_text() for page in sys.argv[2:])
 source = "".join(re.findall(r"^```cpp\n(.*?)^```", text, re.M | re.S))
-cells = re.findall(r"^\| .* \| (.*) \|$", text, re.M)
+tables = "".join(re.findall(r"^\| PyTorch \|.*\n((?:\|.*\n)+)", text, re.M))
+cells = re.findall(r"^\| .* \| (.*) \|$", tables, re.M)
 lines = "".join(f"  {{ {code}; }}\n" for cell in cells for code in re.findall("`(.*?)`", cell))
-Path(sys.argv[1]).write_text(f"{source}\nvoid Tables({NAMES}) {{\n{lines}}}\n")
+Path(sys.argv[1]).write_text(source + (f"\nvoid Tables({NAMES}) {{\n{lines}}}\n" if lines else ""))

@@ -2,8 +2,8 @@
 
 #include "infini_train/kernels/cpu/general.h"
 #include "infini_train/kernels/cpu/parallel.h"
+#include "infini_train/kernels/pooler.h"
 #include "infini_train/kernels/raw.h"
-#include "infini_train/kernels/windows.h"
 
 namespace infini_train::kernels::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "infini_train/kernels/cuda/general.h"
 #include "infini_train/kernels/cuda/items.cuh"
-#include "infini_train/kernels/windows.h"
+#include "infini_train/kernels/pooler.h"
 
 namespace infini_train::kernels::cuda {
 namespace {
