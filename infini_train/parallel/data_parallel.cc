@@ -86,12 +86,18 @@ void DataParallel::Publish() {
   for (Bucket& bucket : buckets_) bucket.Publish(/*mirror_is_current=*/false);
 }
 
-void DataParallel::Use(int unit, int next, const std::function<void()>& pass) {
+void DataParallel::Prefetch(int unit) {
   if (!is_published_) Publish();
   for (Bucket* bucket : by_unit_[unit]) bucket->Fetch();
-  for (Bucket* bucket : by_unit_[next]) bucket->Fetch();
+}
 
-  RunWithWeights(by_unit_[unit], pass);
+void DataParallel::Use(int unit, const std::function<void()>& pass) {
+  Prefetch(unit);
+  UseIfSaved(unit, [&] { RunWithWeights(by_unit_[unit], pass); });
+}
+
+void DataParallel::UseIfSaved(int unit, const std::function<void()>& pass) {
+  pass();
   for (Bucket* bucket : by_unit_[unit]) bucket->Release();
 }
 

@@ -27,8 +27,13 @@ class DataParallel final : public optim::ParameterStore {
   // Hands their present values to the layers, as the first Use and each Update do.
   void Publish();
 
-  // Runs a unit's forward or backward pass with its weights in place, while those of `next` are fetched.
-  void Use(int unit, int next, const std::function<void()>& pass);
+  // Under ZeRO 3, starts to gather a unit's weights.
+  void Prefetch(int unit);
+  // Runs a unit's forward or backward pass with its weights in place.
+  void Use(int unit, const std::function<void()>& pass);
+  // For a backward pass that may not need them: they are gathered only if an op has saved them.
+  void UseIfSaved(int unit, const std::function<void()>& pass);
+
   // Around whatever writes a unit's gradients for one micro-batch.
   void OpenGrads(int unit);
   void CloseGrads(int unit, bool is_last_micro_batch);

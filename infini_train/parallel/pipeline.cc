@@ -95,10 +95,12 @@ void Executor::Forward(const Task& task, StagePass& pass) {
   const int end = stages_.EndUnit(task.stage);
   for (int unit = stages_.FirstUnit(task.stage); unit < end; ++unit) {
     const bool is_last = unit + 1 == end;
-    weights_.Use(unit, is_last ? unit : unit + 1, [&] {
+    weights_.Prefetch(unit);
+    if (!is_last) weights_.Prefetch(unit + 1);
+    weights_.Use(unit, [&] {
       if (unit == 0) {
         x = slice_.Embed(tokens);
-      } else if (unit < stages_.head_unit()) {
+      } else if (stages_.IsBlock(unit)) {
         x = slice_.layers().RunBlock(unit - 1, x, context);
       } else {
         pass.units.push_back({finish_(task.micro_batch, x)});
@@ -125,8 +127,11 @@ void Executor::Backward(const Task& task, StagePass& pass) {
         infini_train::Backward(root, {.postponed = postpones ? &own.weight_grads : nullptr});
     };
     weights_.OpenGrads(unit);
-    // An embedding's gradient does not depend on its weights.
-    unit == 0 ? run() : weights_.Use(unit, std::max({unit - 1, first, 1}), run);
+    // An embedding's gradient does not depend on its weights, and the head's is mostly worked out with the
+    // loss.
+    if (stages_.IsBlock(unit)) weights_.Prefetch(unit);
+    if (unit > first && stages_.IsBlock(unit - 1)) weights_.Prefetch(unit - 1);
+    stages_.IsBlock(unit) ? weights_.Use(unit, run) : weights_.UseIfSaved(unit, run);
     if (!postpones) weights_.CloseGrads(unit, IsLastMicroBatch(task));
   }
   pass.after = nullptr;

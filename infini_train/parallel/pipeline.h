@@ -20,6 +20,7 @@ class Stages {
 
   int count() const { return count_; }
   int head_unit() const { return layers_ + 1; }
+  bool IsBlock(int unit) const { return unit >= 1 && unit <= layers_; }
   int FirstUnit(int stage) const;
   int EndUnit(int stage) const { return stage + 1 < count_ ? FirstUnit(stage + 1) : head_unit() + 1; }
   int StageOf(int unit) const;

@@ -1,5 +1,8 @@
 #include "infini_train/parallel/tensor_parallel.h"
 
+#include <algorithm>
+#include <memory>
+
 #include "infini_train/autograd/saved.h"
 #include "infini_train/kernels/raw.h"
 #include "infini_train/nn/lora.h"
@@ -59,32 +62,13 @@ Tensor Stacked(const Tensor& x, const comm::ProcessGroup& ranks) {
 
 }  // namespace
 
-TensorSlice::Cut::Cut(int64_t total, int rank, int ranks)
-    : total(total), own{total * rank / ranks, total * (rank + 1) / ranks - total * rank / ranks} {}
-
-RowRange TensorSlice::Cut::Of(RowRange section) const {
-  const int64_t each = section.count / total;
-  return {section.first + own.first * each, own.count * each};
-}
-
-models::TransformerConfig TensorSlice::SliceConfig() const {
-  models::TransformerConfig config = whole_.config();
-  config.heads = heads_.Of({0, config.heads}).count;
-  config.kv_heads = heads_.own.count;
-  config.mlp_width = neurons_.own.count;
-  config.vocab_size = vocabulary_.own.count;
-  return config;
-}
-
 TensorSlice::TensorSlice(const models::Transformer& whole, const comm::ProcessGroup& ranks,
                          bool sequence_parallel)
-    : whole_(whole),
-      ranks_(ranks),
+    : ranks_(ranks),
       sequence_parallel_(sequence_parallel && ranks.size() > 1),
-      heads_(whole.config().kv_heads, ranks.rank(), ranks.size()),
-      neurons_(whole.config().mlp_width, ranks.rank(), ranks.size()),
-      vocabulary_(whole.config().vocab_size, ranks.rank(), ranks.size()),
-      layers_(SliceConfig()) {
+      vocab_size_(whole.config().vocab_size),
+      cuts_(whole, ranks.rank(), ranks.size()),
+      layers_(cuts_.SliceConfig()) {
   const models::TransformerConfig& config = layers_.config();
   layers_.set_recomputation(whole.recomputation());
   for (int64_t i = 0; i < config.layers && ranks.size() > 1; ++i) {
@@ -92,99 +76,29 @@ TensorSlice::TensorSlice(const models::Transformer& whole, const comm::ProcessGr
                     std::make_shared<CutBranch<models::SelfAttention>>(config, *this));
     layers_.Replace(fmt::format("blocks.{}.mlp", i), std::make_shared<CutBranch<models::Mlp>>(config, *this));
   }
-
-  // An adapter is cut as its layer is, and sums with it: the factor that touches the cut side is cut too.
   for (const auto& [name, layer] : whole.Descendants()) {
-    const nn::LoraAdapters* adapters = nn::AdaptersOf(*layer);
-    if (adapters == nullptr) continue;
-    const auto [cut, of_outputs, sections] = *CutOf(name);
-    std::vector<RowRange> ranges = adapters->update().ranges;
-    for (RowRange& range : ranges) {
-      const auto starts_section = [&, &sections = sections](int64_t row) {
-        return row == sections.back().first + sections.back().count ||
-               std::ranges::count(sections, row, &RowRange::first) > 0;
-      };
-      if (!of_outputs) continue;
-      INFINI_CHECK(starts_section(range.first) && starts_section(range.first + range.count),
-                   "the adapters of '{}' cover parts of its matrices, which parallel layouts cannot cut",
-                   name);
-      range = {range.first / cut.total * cut.own.count, range.count / cut.total * cut.own.count};
-    }
-    nn::AddLora(layers_, name, adapters->options(), ranges);
+    if (const nn::LoraAdapters* adapters = nn::AdaptersOf(*layer))
+      nn::AddLora(layers_, name, adapters->options(), cuts_.AdaptedRows(name));
   }
 
   if (ranks.size() == 1) return;
+  const int64_t first_token = cuts_.vocabulary().first;
   layers_.Replace("tokens", std::make_shared<CutEmbedding>(layers_.Descendant("tokens").Parameters()[0],
-                                                           vocabulary_.own.first, ranks));
-  (*layers_.head()).set_shard({vocabulary_.own.first, [ranks](const Tensor& x) {
-                                 return Stacked(x, ranks);
-                               }});
-}
-
-std::optional<TensorSlice::LayerCut> TensorSlice::CutOf(std::string_view layer) const {
-  const models::TransformerConfig& config = whole_.config();
-  const int64_t q = config.heads * config.head_size;
-  const int64_t kv = config.kv_heads * config.head_size;
-  const int64_t mlp = config.mlp_width;
-  if (layer.ends_with(".qkv")) return {{heads_, true, {{0, q}, {q, kv}, {q + kv, kv}}}};
-  if (layer.ends_with(".out")) return {{heads_, false, {{0, q}}}};
-  if (layer.ends_with(".up") && config.activation == Activation::kSwiGlu)
-    return {{neurons_, true, {{0, mlp}, {mlp, mlp}}}};
-  if (layer.ends_with(".up")) return {{neurons_, true, {{0, mlp}}}};
-  if (layer.ends_with(".down")) return {{neurons_, false, {{0, mlp}}}};
-  if (layer == "tokens" || layer == "head") return {{vocabulary_, true, {{0, config.vocab_size}}}};
-  return std::nullopt;
+                                                           first_token, ranks));
+  layers_.head()->set_shard({first_token, [ranks](const Tensor& x) { return Stacked(x, ranks); }});
 }
 
 Placement TensorSlice::Place(const nn::Parameter& whole) const {
-  const std::string_view name = whole.name;
-  const std::string_view layer = name.substr(0, std::min(name.find(".lora."), name.rfind('.')));
-  const std::string_view role = name.substr(layer.size() + 1);
+  const auto [layer, role] = ParameterName(whole.name);
   const std::vector<nn::Parameter> own = layers_.Descendant(layer).Parameters();
-  const nn::Box all = nn::Box::Whole(whole.shape);
   Placement placement{
-      .whole = whole, .local = std::ranges::find(own, role, &nn::Parameter::name)->value, .boxes = {all}};
-  placement.local.set_requires_grad(whole.value.requires_grad());
-  if (ranks_.size() == 1) return placement;
-
-  const std::optional<LayerCut> layer_cut = CutOf(layer);
-  if (!layer_cut) {
-    // Norms inside attention see some of the heads, and with a split sequence the others see some of the
-    // tokens.
-    const bool sees_part = layer.ends_with("q_norm") || layer.ends_with("k_norm") ||
-                           (sequence_parallel_ && layer.ends_with("norm"));
-    placement.spread = sees_part ? Spread::kSummed : Spread::kCopied;
-    return placement;
-  }
-  const auto& [cut, of_outputs, sections] = *layer_cut;
-  if (role == (of_outputs ? "lora.a" : "lora.b")) {
-    placement.spread = Spread::kSummed;
-    return placement;
-  }
-
-  placement.spread = Spread::kCut;
-  if (of_outputs) {
-    placement.boxes.clear();
-    const std::vector<RowRange> stacked = role == "lora.b"
-                                              ? nn::AdaptersOf(whole_.Descendant(layer))->update().ranges
-                                              : std::vector<RowRange>{{0, whole.shape[0]}};
-    int64_t row = 0;
-    for (const RowRange& range : stacked) {
-      for (const RowRange& section : sections) {
-        if (section.first < range.first || section.first >= range.first + range.count) continue;
-        const auto [first, count] = cut.Of({std::exchange(row, row + section.count), section.count});
-        placement.boxes.push_back(all.Narrow(0, first, count));
-      }
-    }
-  } else if (role != "bias") {
-    const auto [first, count] = cut.Of(sections[0]);
-    placement.boxes = {all.Narrow(1, first, count)};
-  } else if (ranks_.rank() > 0) {
-    // The first rank's term of the sum has the bias.
-    placement.boxes.clear();
-    placement.local.set_requires_grad(false).SetData(
-        Zeros(whole.shape, whole.value.dtype(), ranks_.device()));
-  }
+      .whole = whole,
+      .local = std::ranges::find(own, role, &nn::Parameter::name)->value,
+      .boxes = cuts_.BoxesOf(whole),
+      .spread = ranks_.size() > 1 ? cuts_.SpreadOf(whole, sequence_parallel_) : Spread::kCopied};
+  placement.local.set_requires_grad(whole.value.requires_grad() && !placement.boxes.empty());
+  if (placement.boxes.empty())
+    placement.local.SetData(Zeros(whole.shape, whole.value.dtype(), ranks_.device()));
   return placement;
 }
 
@@ -207,8 +121,8 @@ Tensor TensorSlice::Loss(const models::Residual& x, const Tensor& targets, Reduc
 Tensor TensorSlice::Logits(const models::Residual& x, const Tensor& places) const {
   const Tensor own = layers_.Logits(x, places);
   if (ranks_.size() == 1) return own;
-  const Tensor all = Zeros(own.shape().With(-1, vocabulary_.total), own.dtype(), own.device());
-  raw::Copy(raw::Narrow(all, -1, vocabulary_.own.first, vocabulary_.own.count), own);
+  const Tensor all = Zeros(own.shape().With(-1, vocab_size_), own.dtype(), own.device());
+  raw::Copy(raw::Narrow(all, -1, cuts_.vocabulary().first, cuts_.vocabulary().count), own);
   return SumOverRanks(all, ranks_);
 }
 

@@ -1,17 +1,16 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
 #include "infini_train/comm/process_group.h"
 #include "infini_train/models/transformer.h"
-#include "infini_train/parallel/placement.h"
+#include "infini_train/parallel/tensor_cuts.h"
 
 namespace infini_train::parallel {
 
 // One rank's slice of a Transformer under tensor parallelism. It is itself a Transformer, with fewer heads, a
 // narrower MLP and a smaller vocabulary, so it runs the same fused ops. Collectives surround its attention,
-// its MLPs, its token embedding and its head. Sizes need not divide evenly.
+// its MLPs, its token embedding and its head.
 class TensorSlice {
  public:
   // Copies the adapters and the recomputation of `whole`. Its own weights stay shapes: see Place.
@@ -40,29 +39,11 @@ class TensorSlice {
   Tensor Join(const Tensor& term) const;
 
  private:
-  // This rank's run of `total` things.
-  struct Cut {
-    Cut(int64_t total, int rank, int ranks);
-    RowRange Of(RowRange section) const;  // In a section that has some rows for each thing.
-
-    int64_t total;
-    RowRange own;
-  };
-
-  models::TransformerConfig SliceConfig() const;
-  // How a linear layer's outputs are cut, or else its inputs; and the sections that the outputs pack.
-  struct LayerCut {
-    Cut cut;
-    bool of_outputs;
-    std::vector<RowRange> sections;
-  };
-  std::optional<LayerCut> CutOf(std::string_view layer) const;
-
-  const models::Transformer& whole_;
   const comm::ProcessGroup ranks_;
   const bool sequence_parallel_;
   bool splits_sequence_ = false;
-  const Cut heads_, neurons_, vocabulary_;
+  const int64_t vocab_size_;
+  const TensorCuts cuts_;
   models::Transformer layers_;
 };
 
