@@ -161,6 +161,16 @@ class LoadingTest(ModelTestCase):
             (self.folder / "gpt2.bin").write_bytes(llmc_gpt2(model, dtype))
             self.assert_evaluates_as({"llmc_filepath": self.folder / "gpt2.bin"}, model)
 
+    def test_ranks_read_their_shares_of_llmc_files(self) -> None:
+        ranks = dict(llmc_filepath=self.folder / "model.bin", nthread_per_process=3, zero_stage=3)
+        gpt2, llama = random_model("gpt2"), llama_for_llmc()
+        for model, content in [
+            (gpt2, llmc_gpt2(gpt2, torch.float32)),
+            (llama, llmc_llama(llama, torch.float32, True)),
+        ]:
+            (self.folder / "model.bin").write_bytes(content)
+            self.assert_evaluates_as(ranks, model)
+
     def test_llmc_llama(self) -> None:
         path = self.folder / "llama.bin"
         for dtype, fractions, epsilon in [(torch.float32, True, 1e-3), (torch.bfloat16, False, 1e-5)]:
