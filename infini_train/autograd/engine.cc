@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "infini_train/autograd/graph.h"
+#include "infini_train/autograd/hooks.h"
 #include "infini_train/kernels/raw.h"
 
 namespace infini_train {
@@ -51,7 +52,9 @@ class BackwardPass final : public autograd::Gradients {
     if (!Needs(input)) return;
     const Edge& edge = running_.node->inputs[input];
     // A weight has its buffer already. The leaves that Recompute makes, and reads at once, do not.
-    if (options_.postponed == nullptr || !edge.source->grad_buffer.defined()) return write(Into(input));
+    if (options_.postponed == nullptr || !edge.source->grad_buffer.defined() || PendingGrad(*edge.source)) {
+      return write(Into(input));
+    }
     options_.postponed->emplace_back([edge, write = std::move(write), path = running_.node->scope] {
       const ProfileScope scope(path);
       write(LeafDestination(edge));
@@ -62,6 +65,7 @@ class BackwardPass final : public autograd::Gradients {
   struct Task {
     Node* node = nullptr;
     std::vector<Tensor> output_grads;
+    std::vector<const Edge*> hooked_outputs;
   };
 
   // Finds the nodes that the roots depend on, and counts the uses of each leaf among them.
@@ -75,11 +79,19 @@ class BackwardPass final : public autograd::Gradients {
         Node* node = edge.source->node.get();
         if (node == nullptr) {
           ++leaf_uses_[edge.source.get()];
-        } else if (!tasks_.contains(node->sequence)) {
+          if (!edge.source->grad_hooks.empty()) hooked_leaves_.try_emplace(edge.source.get());
+          continue;
+        }
+        if (!tasks_.contains(node->sequence)) {
           INFINI_CHECK(node->backward, "[{}] backward has already run and freed this graph; see retain_graph",
                        node->name);
           tasks_[node->sequence] = {node, std::vector<Tensor>(node->output_count)};
           unvisited.push_back(&node->inputs);
+        }
+        if (!edge.source->grad_hooks.empty()) {
+          std::vector<const Edge*>& hooked = tasks_[node->sequence].hooked_outputs;
+          hooked.resize(node->output_count);
+          hooked[edge.source->output] = &edge;
         }
       }
     }
@@ -88,38 +100,76 @@ class BackwardPass final : public autograd::Gradients {
   void RunNode(Node& node) {
     const ProfileScope scope(node.scope);
     std::vector<Tensor>& grads = running_.output_grads;
+    for (const Edge* edge : running_.hooked_outputs) {
+      if (edge != nullptr) ApplyHooks(*edge, grads[edge->source->output]);
+    }
+    const bool has_work = std::any_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined));
     try {
-      if (std::any_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined))) node.backward(*this);
+      if (has_work) node.backward(*this);
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error& error) {
       Fail("[{} backward] {}", node.name, error.what());
     }
+    if (has_work)
+      autograd::OpBackwardHooks().ForEach(
+          [&](const auto& hook) { hook({node.name, InputGrads(node), grads}); });
     grads.clear();
     if (!options_.retain_graph) node.backward = nullptr;
   }
 
   void SignalLeaves(const std::vector<Edge>& edges) {
-    if (!options_.signal_leaves || options_.postponed != nullptr) return;
     for (const Edge& edge : edges) {
       AutogradState* leaf = edge.source.get();
-      if (leaf == nullptr || leaf->node != nullptr) continue;
-      if (--leaf_uses_[leaf] == 0 && leaf->on_grad_ready) leaf->on_grad_ready();
+      if (leaf == nullptr || leaf->node != nullptr || --leaf_uses_[leaf] > 0) continue;
+      if (auto held = hooked_leaves_.extract(leaf)) {
+        ApplyHooks(edge, held.mapped());
+        Deliver(edge, std::move(held.mapped()));
+      }
+      if (options_.signal_leaves && options_.postponed == nullptr && leaf->on_grad_ready)
+        leaf->on_grad_ready();
     }
   }
 
-  Tensor& PendingGrad(const AutogradState& result) {
-    return tasks_.at(result.node->sequence).output_grads[result.output];
+  static void ApplyHooks(const Edge& edge, Tensor& grad) {
+    if (!grad.defined()) return;
+    edge.source->grad_hooks.ForEach([&](const auto& hook) {
+      const Tensor other = hook(grad);
+      if (!other.defined()) return;
+      INFINI_CHECK(other.shape() == edge.shape && other.device() == edge.device,
+                   "[hook] a gradient of shape {} on {} cannot replace one of shape {} on {}", other.shape(),
+                   other.device(), edge.shape, edge.device);
+      grad = raw::Cast(other, grad.dtype());
+    });
+  }
+
+  std::vector<Tensor> InputGrads(const Node& node) {
+    std::vector<Tensor> grads(node.inputs.size());
+    for (size_t i = 0; i < grads.size(); ++i) {
+      AutogradState* source = node.inputs[i].source.get();
+      if (source == nullptr) continue;
+      const Tensor* pending = PendingGrad(*source);
+      grads[i] = pending != nullptr ? *pending : source->has_grad ? source->grad_buffer : Tensor();
+    }
+    return grads;
+  }
+
+  // Where this pass collects a gradient. Null for a leaf without hooks, whose own buffer does.
+  Tensor* PendingGrad(AutogradState& source) {
+    if (source.node != nullptr) return &tasks_.at(source.node->sequence).output_grads[source.output];
+    const auto held = hooked_leaves_.find(&source);
+    return held != hooked_leaves_.end() ? &held->second : nullptr;
   }
 
   raw::Destination DestinationOf(const Edge& edge) {
-    if (edge.source->node == nullptr) return LeafDestination(edge);
-    Tensor& grad = PendingGrad(*edge.source);
+    Tensor* pending = PendingGrad(*edge.source);
+    if (pending == nullptr) return LeafDestination(edge);
+    Tensor& grad = *pending;
     const bool accumulate = grad.defined();
     if (!grad.defined()) {
       grad = Tensor::Empty(edge.shape, edge.dtype, edge.device);
-    } else if (!grad.IsSoleOwner() || !grad.is_contiguous()) {
-      // Another input may have been handed the same tensor.
+    } else if (!grad.IsSoleOwner() || !grad.is_contiguous() || grad.dtype() != edge.dtype) {
+      // Another input may have been handed the same tensor, or have asked for another dtype.
       grad = raw::Clone(grad, edge.dtype, edge.device);
     }
     return {grad, accumulate};
@@ -132,8 +182,8 @@ class BackwardPass final : public autograd::Gradients {
     if (grad.device() != edge.device) grad = raw::Clone(grad, grad.dtype(), edge.device);
 
     const bool fits = grad.shape() == edge.shape && grad.dtype() == edge.dtype;
-    if (fits && edge.source->node != nullptr && !PendingGrad(*edge.source).defined()) {
-      PendingGrad(*edge.source) = std::move(grad);
+    if (Tensor* pending = PendingGrad(*edge.source); fits && pending != nullptr && !pending->defined()) {
+      *pending = std::move(grad);
     } else {
       raw::SumInto(DestinationOf(edge), grad);
     }
@@ -145,6 +195,7 @@ class BackwardPass final : public autograd::Gradients {
   const BackwardPass* const outer_;
   std::map<uint64_t, Task> tasks_;  // By sequence number.
   std::unordered_map<AutogradState*, int64_t> leaf_uses_;
+  std::unordered_map<AutogradState*, Tensor> hooked_leaves_;
   Task running_;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "infini_train/autograd/hooks.h"
+
 namespace infini_train::autograd {
 
 Edge::Edge(const Tensor& input) {
@@ -28,6 +30,10 @@ void Node::Attach(std::string_view name, std::span<const Tensor> inputs, std::sp
     output.set_requires_grad().autograd()->node = node;
     output.autograd()->output = index;
   }
+  OpHooks().ForEach([&](const OpHook& hook) {
+    const NoGrad no_grad;
+    hook({name, inputs, outputs});
+  });
 }
 
 // Frees the nodes that only this one keeps alive in a loop. Left to the destructors, a deep graph would

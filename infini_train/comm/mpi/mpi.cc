@@ -7,6 +7,7 @@
 
 #include <mpi.h>
 
+// NOLINTBEGIN(bugprone-casting-through-void): Open MPI's constants do.
 namespace infini_train::comm {
 namespace {
 
@@ -177,3 +178,4 @@ std::shared_ptr<HostTransport> ConnectMpi(int rank, int size, Timeout timeout) {
 }
 
 }  // namespace infini_train::comm
+// NOLINTEND(bugprone-casting-through-void)
