@@ -79,7 +79,7 @@ def time_ours(work: Workload, build: Path, tokens: str, scratch: Path) -> Result
 def time_pytorch(work: Workload) -> Result:
     flags: dict[str, object] = {"batch_size": work.batch_size, "sequence_length": work.sequence_length}
     if work.lora:
-        output = run([sys.executable, str(HERE / "hf_lora_generate.py"), "lora", "--compile"], flags)
+        output = run([sys.executable, str(HERE / "hf_lora.py"), "--compile"], flags)
     else:
         flags |= {name: getattr(work, name) for name in ("model", "device", "dtype", "compile", "steps")}
         output = run([sys.executable, str(HERE / "torch_train.py")], flags)

@@ -1,4 +1,5 @@
 #include "infini_train/kernels/cpu/gemm.h"
+#include "infini_train/kernels/cpu/matvec.h"
 #include "infini_train/kernels/cpu/recode.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
@@ -21,6 +22,7 @@ Matrix<T> MatrixOf(const Tensor& x, const T* data, int64_t index) {
 void Matmul(const MatmulArgs& args) {
   if (IsFloat8(args.a.dtype()))
     return Matmul({args.out, raw::Dequantized(args.a), raw::Dequantized(args.b), args.bias});
+  if (TryAsMatvec(args)) return;
   const Tensor& c = args.out.tensor;
   // oneDNN's kernels do not all honour a batch stride of zero.
   const bool broadcasts = c.size(0) > 1 && (args.a.stride(0) == 0 || args.b.stride(0) == 0);
