@@ -13,6 +13,7 @@
 #include "example/common/flags.h"
 #include "example/common/generation_flags.h"
 #include "example/common/inference.h"
+#include "example/common/ranks.h"
 #include "infini_train/autograd/mode.h"
 #include "infini_train/data/stream_decoder.h"
 
@@ -92,6 +93,11 @@ void SamplePrinter::Print(const models::LanguageModel& model, DType dtype, int64
   options.key = RandomKey(FLAGS_seed).Fold("sample").Fold(step);
   const Autocast autocast(dtype);
   if (WantsConversation()) return Converse(model, *tokenizer_, options);
+  if (!IsFirstRank()) {
+    generate::GenerateAll(model, encoded_,
+                          options);  // It has a share of the model, and draws the same tokens.
+    return;
+  }
 
   if (step > 0) std::cout << fmt::format("sample after step {}:\n", step);
   const auto start = std::chrono::steady_clock::now();

@@ -6,7 +6,9 @@
 #include <set>
 
 #include "infini_train/core/repeated_work.h"
+#include "infini_train/kernels/kernels.h"
 #include "infini_train/ops/copy.h"
+#include "infini_train/ops/create.h"
 
 namespace infini_train::generate {
 namespace {
@@ -23,33 +25,36 @@ struct Extension {
   int64_t token;
 };
 
-// The negative log-probability that a logit of 0 would have.
-float LogSumExp(std::span<const float> logits) {
-  const float best = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += kernels::math::Exp(logit - best);
-  INFINI_CHECK(std::isfinite(best + total), "the model's logits are not finite");
-  return best + std::log(total);
+// The cross-entropy of token 0 in each row, from which the others' follow.
+std::vector<float> FirstTokenLosses(const Tensor& logits) {
+  const Tensor losses = logits.NewEmpty({logits.size(0)});
+  const Tensor targets = Zeros(losses.shape(), DType::kInt64, logits.device());
+  kernels::cross_entropy(logits.device(), {losses, Contiguous(logits), targets, logits.size(1), 0});
+  return losses.ToVector();
 }
 
 // The `count` best ways to add a token to one of the beams, best first. Each beam has a row of `logits`.
 std::vector<Extension> BestExtensions(const std::vector<Beam>& beams, const Tensor& logits, size_t count,
                                       const SamplerOptions& rule) {
   const int64_t vocabulary = logits.size(1);
+  const std::vector<float> losses = FirstTokenLosses(logits);
   std::vector<float> values = logits.ToVector();
   std::vector<Extension> best;
+  float to_beat = -INFINITY;
   for (int32_t beam = 0; beam < std::ssize(beams); ++beam) {
     const std::span scores(&values[beam * vocabulary], vocabulary);
-    const float log_total = LogSumExp(scores);
+    const float log_total = losses[beam] + scores[0];
+    INFINI_CHECK(std::isfinite(log_total), "the model's logits are not finite");
     for (float& score : scores) score -= log_total;
     for (const int64_t id : std::set(beams[beam].ids.begin(), beams[beam].ids.end()))
       scores[id] = rule.Penalized(scores[id]);
     for (int64_t token = 0; token < vocabulary; ++token) {
       const float score = beams[beam].score + scores[token];
-      if (best.size() == count && score <= best.back().score) continue;
+      if (score <= to_beat) continue;
       best.insert(std::ranges::upper_bound(best, score, std::greater(), &Extension::score),
                   {score, beam, token});
       if (best.size() > count) best.pop_back();
+      if (best.size() == count) to_beat = best.back().score;
     }
   }
   return best;
