@@ -93,6 +93,18 @@ class SmallModelTest(GenerationTestCase):
             ]:
                 self.assert_same_texts(folder, model, prompts, flags | dict(text_length=18))
 
+    def test_tensor_and_pipeline_ranks_give_the_same_texts(self) -> None:
+        model, prompts = lively("qwen2"), ["a", "Once upon a time", "zz"]
+        ranks = dict(model=self.save(model), nthread_per_process=4, tensor_parallel=2, pipeline_parallel=2)
+        for flags in [dict(text_length=12, repetition_penalty=1.2), dict(text_length=12, num_beams=3)]:
+            expected = [their_ids(model, list(prompt.encode()), flags) for prompt in prompts]
+            self.assertEqual(self.our_ids(prompts, flags | ranks | dict(sequence_parallel="true")), expected)
+        sampling = dict(text_length=12, temperature=1, top_p=0.9)
+        self.assertEqual(
+            self.our_ids(prompts, sampling | ranks),
+            self.our_ids(prompts, sampling | dict(model=ranks["model"])),
+        )
+
     def test_a_text_file_gives_each_lines_own_continuation(self) -> None:
         flags = dict(model=self.save(lively("llama")), text_length=9)
         prompts = self.folder / "prompts.txt"
