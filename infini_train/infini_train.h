@@ -1,6 +1,8 @@
 #pragma once
 
 // The whole library. docs/library.md is a tour.
+#include "infini_train/autograd/hooks.h"
+#include "infini_train/comm/world.h"
 #include "infini_train/core/profiler.h"
 #include "infini_train/core/repeated_work.h"
 #include "infini_train/core/stream.h"
@@ -11,6 +13,7 @@
 #include "infini_train/generate/generate.h"
 #include "infini_train/io/dlpack.h"
 #include "infini_train/io/safetensors.h"
+#include "infini_train/io/tensorboard.h"
 #include "infini_train/io/weights.h"
 #include "infini_train/models/export.h"
 #include "infini_train/models/lora.h"
@@ -25,5 +28,6 @@
 #include "infini_train/ops/ops.h"
 #include "infini_train/optim/muon.h"
 #include "infini_train/train/checkpoint_writer.h"
+#include "infini_train/train/precision.h"
 #include "infini_train/train/profile_report.h"
 #include "infini_train/train/trainer.h"

@@ -74,6 +74,7 @@ DEFINE_string(export_hf, "", "Write the final model, adapters merged, as this Hu
 DEFINE_string(export_llmc, "", "Write the final GPT-2, adapters merged, as this llm.c file");
 
 DEFINE_string(metrics_file, "", "A file to which each step and validation appends a line of JSON");
+DEFINE_string(tensorboard_dir, "", "A folder in which TensorBoard finds the same numbers");
 DEFINE_string(profile, "",
               "Time the kernels of steps 3 to 5, print a summary, and write a Chrome trace to this file");
 

@@ -51,6 +51,7 @@ DECLARE_string(export_hf);
 DECLARE_string(export_llmc);
 
 DECLARE_string(metrics_file);
+DECLARE_string(tensorboard_dir);
 DECLARE_string(profile);
 
 namespace infini_train::example {

@@ -10,6 +10,7 @@
 #include "example/common/inference.h"
 #include "example/common/inputs.h"
 #include "example/common/model_setup.h"
+#include "example/common/precision_watch.h"
 #include "example/common/ranks.h"
 #include "example/common/sample_printer.h"
 #include "example/common/saver.h"
@@ -32,8 +33,8 @@ void Run(const Inputs& inputs, const comm::ProcessGroup& world) {
   // Without training, standard output is kept for the generated text.
   std::ostream nowhere(nullptr);
   std::ostream& log = FLAGS_num_iteration == 0 && samples ? std::cerr : std::cout;
-  train::Reporter reporter =
-      IsFirstRank() ? train::Reporter(log, FLAGS_metrics_file) : train::Reporter(nowhere);
+  train::Reporter reporter = IsFirstRank() ? train::Reporter(log, FLAGS_metrics_file, FLAGS_tensorboard_dir)
+                                           : train::Reporter(nowhere);
 
   // The model, and what trains and saves it.
   RunModel built(origin, config, layout, world, dtype);
@@ -58,7 +59,9 @@ void Run(const Inputs& inputs, const comm::ProcessGroup& world) {
   if (optimizer) {
     train::Trainer trainer(model, *optimizer, data::Loader(datasets.training, {FLAGS_shuffle, FLAGS_seed}),
                            options, resumption.Restore(*optimizer, *datasets.training));
+    PrecisionWatch precision;
     trainer.Run(reporter, [&](const train::StepReport& report) {
+      precision.AfterStep(report.step);
       stopped = saver && !saver->AfterStep(report, trainer.progress());
       const bool is_due = FLAGS_sample_every > 0 && report.step % FLAGS_sample_every == 0;
       if (!stopped && samples && is_due && report.step < report.last_step)
@@ -86,6 +89,7 @@ int Main(int argc, char** argv, const Program& program) {
   gflags::SetCommandLineOptionWithMode("model", program.default_model, gflags::SET_FLAGS_DEFAULT);
   const std::string usage = fmt::format("{} --model NAME_OR_FOLDER --input FILE [flags]", program.name);
   const int status = RunProgram(argc, argv, usage, "example/common/", [&] {
+    PrecisionWatch::CheckFlags();
     try {
       OnEachRank([&](const comm::ProcessGroup& world) {
         const train::FoundCheckpoint found = FindCheckpointToResume(world);

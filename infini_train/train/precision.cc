@@ -33,6 +33,14 @@ TensorTrace TraceOf(std::string name, const Tensor& tensor, double unit) {
   return trace;
 }
 
+// Runs scale their loss in different ways, so arithmetic on single values is of interest only if it fails.
+bool OnlyWeighsLoss(const autograd::OpTensors& op) {
+  const auto is_number = [](const Tensor& x) {
+    return !x.defined() || (x.rank() == 0 && std::isfinite(x.Item<double>()));
+  };
+  return std::ranges::all_of(op.inputs, is_number) && std::ranges::all_of(op.outputs, is_number);
+}
+
 double RelativeDistance(const TensorTrace& a, const TensorTrace& b) {
   if (a.non_finite != b.non_finite) return std::numeric_limits<double>::infinity();
   double distance = 0;
@@ -43,9 +51,11 @@ double RelativeDistance(const TensorTrace& a, const TensorTrace& b) {
 }  // namespace
 
 PrecisionRecorder::PrecisionRecorder() {
-  forward_ =
-      autograd::OnOp([this](const autograd::OpTensors& op) { Add(op.name, ", output", op.outputs, 1); });
+  forward_ = autograd::OnOp([this](const autograd::OpTensors& op) {
+    if (!OnlyWeighsLoss(op)) Add(op.name, ", output", op.outputs, 1);
+  });
   backward_ = autograd::OnOpBackward([this](const autograd::OpTensors& op) {
+    if (OnlyWeighsLoss(op)) return;
     // Gradients count in units of the loss's own, so that float16's loss scale makes no difference.
     if (!loss_gradient_) {
       const bool is_loss = op.outputs[0].defined() && op.outputs[0].numel() == 1;

@@ -20,8 +20,10 @@ std::string AsClock(double seconds) {
 
 }  // namespace
 
-Reporter::Reporter(std::ostream& log, const std::filesystem::path& metrics_file)
+Reporter::Reporter(std::ostream& log, const std::filesystem::path& metrics_file,
+                   const std::filesystem::path& tensorboard_folder)
     : log_(log), metrics_path_(metrics_file) {
+  if (!tensorboard_folder.empty()) tensorboard_.emplace(tensorboard_folder);
   if (metrics_file.empty()) return;
   metrics_.open(metrics_file, std::ios::app);
   INFINI_CHECK(metrics_.good(), "cannot open the metrics file {}: {}", metrics_file.string(),
@@ -49,11 +51,21 @@ void Reporter::ReportStep(const StepReport& report) {
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "step_ms": {:.3f}, "tokens_per_s": {:.1f}, "peak_memory_mb": {:.1f}{}}})",
       report.step, JsonNumber(report.loss), JsonNumber(report.grad_norm), JsonNumber(report.learning_rate),
       report.seconds * 1e3, tokens_per_second, peak_mib, report.skipped ? R"(, "skipped": true)" : ""));
+
+  if (!tensorboard_) return;
+  if (steps_reported_ == 1) tensorboard_->StartAt(report.step);
+  tensorboard_->AddScalar("train/loss", report.step, report.loss);
+  tensorboard_->AddScalar("train/grad_norm", report.step, report.grad_norm);
+  tensorboard_->AddScalar("train/lr", report.step, report.learning_rate);
+  tensorboard_->AddScalar("speed/step_ms", report.step, report.seconds * 1e3);
+  tensorboard_->AddScalar("speed/tokens_per_s", report.step, tokens_per_second);
+  tensorboard_->AddScalar("memory/peak_mb", report.step, peak_mib);
 }
 
 void Reporter::ReportValidation(int64_t step, double loss) {
   log_ << fmt::format("val loss {:.6f} after step {}\n", loss, step) << std::flush;
   AppendMetrics(fmt::format(R"({{"step": {}, "val_loss": {}}})", step, JsonNumber(loss)));
+  if (tensorboard_) tensorboard_->AddScalar("val/loss", step, loss);
 }
 
 void Reporter::ReportText(std::string_view text) { log_ << text << std::flush; }

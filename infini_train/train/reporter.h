@@ -6,6 +6,8 @@
 #include <iosfwd>
 #include <optional>
 
+#include "infini_train/io/tensorboard.h"
+
 namespace infini_train::train {
 
 struct StepReport {
@@ -24,8 +26,9 @@ struct StepReport {
 // Writes the step log for people and the metrics file for programs, flushing each line.
 class Reporter {
  public:
-  // Appends JSON lines to `metrics_file` unless that is empty.
-  explicit Reporter(std::ostream& log, const std::filesystem::path& metrics_file = {});
+  // Appends JSON lines to `metrics_file`, and adds events to `tensorboard_folder`, unless they are empty.
+  explicit Reporter(std::ostream& log, const std::filesystem::path& metrics_file = {},
+                    const std::filesystem::path& tensorboard_folder = {});
 
   void ReportStep(const StepReport& report);
   void ReportValidation(int64_t step, double loss);
@@ -38,6 +41,7 @@ class Reporter {
   std::ostream& log_;
   std::filesystem::path metrics_path_;
   std::ofstream metrics_;
+  std::optional<io::TensorBoardWriter> tensorboard_;
   int64_t steps_reported_ = 0;
   double typical_seconds_ = 0;
 };
