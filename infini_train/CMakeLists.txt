@@ -3,7 +3,8 @@ add_library(infini_train ${sources})
 add_library(infini_train::infini_train ALIAS infini_train)
 
 target_compile_features(infini_train PUBLIC cxx_std_20)
-target_include_directories(infini_train PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(infini_train PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+set_target_properties(infini_train PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_link_libraries(infini_train
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::glog PkgConfig::pcre2 PkgConfig::utf8proc Threads::Threads ZLIB::ZLIB)
@@ -11,6 +12,11 @@ set_source_files_properties(core/profiler.cc PROPERTIES
   COMPILE_DEFINITIONS INFINI_TRAIN_PROFILE_MODE=$<BOOL:${PROFILE_MODE}>)
 if(USE_OMP)
   target_link_libraries(infini_train PRIVATE OpenMP::OpenMP_CXX)
+  # For users' ops, since the kernel templates in the headers have parallel loops.
+  target_link_libraries(infini_train INTERFACE $<INSTALL_INTERFACE:OpenMP::OpenMP_CXX>)
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    target_link_libraries(infini_train INTERFACE OpenMP::OpenMP_CXX)
+  endif()
 else()
   target_compile_options(infini_train PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd;-Wno-unknown-pragmas>")
 endif()

@@ -29,16 +29,23 @@ if(INFINI_TRAIN_BUILD_PROGRAMS)
   set_tests_properties(programs.regression PROPERTIES PASS_REGULAR_EXPRESSION "mean squared error 0\\.00")
 endif()
 
-# The code of these pages compiles, and the program among it runs.
+# The code of the pages in docs/ that follow `expected` compiles, and the program among it prints that.
+function(add_docs_test name expected)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/docs/ OUTPUT_VARIABLE pages)
+  add_custom_command(OUTPUT ${name}.cc DEPENDS docs/extract.py ${pages}
+    COMMAND ${ORACLE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/docs/extract.py ${name}.cc ${pages})
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE infini_train)
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # Nothing to lint.
+  add_test(NAME docs.${name} COMMAND ${name})
+  set_tests_properties(docs.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
+endfunction()
+
 if(ORACLE_PYTHON)
-  set(pages ${PROJECT_SOURCE_DIR}/docs/getting-started.md ${PROJECT_SOURCE_DIR}/docs/from-pytorch.md)
-  add_custom_command(OUTPUT getting_started.cc DEPENDS docs/extract.py ${pages}
-    COMMAND ${ORACLE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/docs/extract.py getting_started.cc ${pages})
-  add_executable(getting_started getting_started.cc)
-  target_link_libraries(getting_started PRIVATE infini_train)
-  target_compile_options(getting_started PRIVATE -O0)
-  set_target_properties(getting_started PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # Nothing to lint.
-  add_test(NAME docs.getting_started COMMAND getting_started)
-  set_tests_properties(docs.getting_started PROPERTIES
-    PASS_REGULAR_EXPRESSION "13\\.0, 24\\.0, 35\\.0.*6\\.0, 6\\.0.*accuracy 0\\.9[6-9]")
+  add_docs_test(getting_started "13\\.0, 24\\.0, 35\\.0.*6\\.0, 6\\.0.*accuracy 0\\.9[6-9]"
+    getting-started.md from-pytorch.md)
+  add_docs_test(debugging "sums to 6.*not finite: linear, output 0" debugging.md)
+  add_docs_test(extending "gradient -2" extending.md)
+  add_docs_test(launching "2 . 3 = 5" launching.md)
 endif()
