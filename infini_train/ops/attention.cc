@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "infini_train/autograd/graph.h"
-#include "infini_train/kernels/raw.h"
+#include "infini_train/kernels/rope.h"
 #include "infini_train/ops/embedding.h"
 
 namespace infini_train {
@@ -32,14 +32,8 @@ kernels::Qkv Unpack(const Tensor& qkv, int64_t kv_heads) {
 }
 
 Tensor Rotated(const Tensor& qkv, int64_t kv_heads, const RopeAngles& angles, bool inverse) {
-  const int64_t half = qkv.size(3) / 2;
-  const auto turned = [&](const Tensor& x, int which) {
-    return raw::Narrow(raw::Narrow(x, 2, 0, x.size(2) - kv_heads), 3, which * half, half);
-  };
   Tensor out = qkv.NewEmpty(qkv.shape());
-  raw::MapInto(kernels::Rotate{inverse},
-               {turned(out, 0), turned(out, 1), turned(qkv, 0), turned(qkv, 1), angles.cos, angles.sin});
-  raw::Copy(Unpack(out, kv_heads).v, Unpack(qkv, kv_heads).v);
+  kernels::rope(qkv.device(), {out, qkv, qkv.size(2) - kv_heads, angles.cos, angles.sin, inverse});
   return out;
 }
 

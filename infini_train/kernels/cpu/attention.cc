@@ -7,6 +7,7 @@
 #include "infini_train/kernels/cpu/parallel.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/softmax.h"
+#include "infini_train/kernels/rope.h"
 
 namespace infini_train::kernels::cpu {
 namespace {
@@ -202,6 +203,7 @@ void AttentionBackward(const Qkv& grad, const Tensor& out_grad, const AttentionA
 void RegisterAttention() {
   attention.Register(DeviceType::kCpu, Attention);
   attention_backward.Register(DeviceType::kCpu, AttentionBackward);
+  rope.Register(DeviceType::kCpu, RopeInSteps);
 }
 
 }  // namespace infini_train::kernels::cpu

@@ -28,6 +28,7 @@ void AttentionBackward(const Qkv& grad, const Tensor& out_grad, const AttentionA
 void RegisterAttention() {
   attention.Register(DeviceType::kCuda, Attention);
   attention_backward.Register(DeviceType::kCuda, AttentionBackward);
+  rope.Register(DeviceType::kCuda, Rope);
 }
 
 }  // namespace infini_train::kernels::cuda

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "infini_train/kernels/kernels.h"
+#include "infini_train/kernels/rope.h"
 
-// The two implementations of the attention kernels.
+// The two implementations of the attention kernels, and RoPE.
 namespace infini_train::kernels::cuda {
 
 // On the tensor cores, with scores only ever in registers. For 16-bit heads of up to 128 values that can
@@ -13,5 +13,7 @@ void FlashAttentionBackward(const Qkv& grad, const Tensor& out_grad, const Atten
 // From float32 products over a tile of queries at a time. For everything else.
 void TiledAttention(const AttentionArgs& args);
 void TiledAttentionBackward(const Qkv& grad, const Tensor& out_grad, const AttentionArgs& args);
+
+void Rope(const RopeArgs& args);
 
 }  // namespace infini_train::kernels::cuda

@@ -88,9 +88,7 @@ struct CrosswiseProduct {
         turned.words[4 * step + i] =
             __byte_perm(words[i / 2 * 2], words[i / 2 * 2 + 1], even_bytes + i % 2 * 0x1111);
     }
-#pragma unroll
-    for (uint32_t& word : turned.words)
-      asm volatile("" : "+r"(word)::"memory");  // Done before the products begin.
+    Pin(turned);
     return turned;
   }
 

@@ -10,28 +10,39 @@ namespace {
 
 struct FlashGradients {
   Heads dq, dk, dv;
-  Heads out, d_out;
+  InputHeads out, d_out;
   const float* log_sum_exp;
   // out · d_out for each query, which is the weighted mean of its weights' gradients. The first kernel
   // leaves it for the second.
   float* means;
 };
 
+// The statistics of a tile of queries, in shared memory after the tiles.
+struct QueryStatistics {
+  float log_sums[kTile];
+  float means[kTile];
+};
+
+template <int kPanels>
+constexpr int kCopiesOffset = 6 * SharedTile<kPanels>::kBytes + 2 * sizeof(QueryStatistics);
+
 template <typename T, int kPanels>
 __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 4 : 2)
     QueryGradientKernel(const __grid_constant__ FlashProblem p, const __grid_constant__ FlashGradients g) {
   const Task task(p, p.heads, true);
+  if (task.sequence >= p.batch) return;
+  HeadCopies copies(kCopiesOffset<kPanels>);
   // `out` borrows the stream's second stage, which is empty until the loop starts.
   const SharedTile<kPanels> own_q(4), own_d_out(5), own_out(2);
-  own_q.StartLoad(p, p.q, task.sequence, task.head, task.first);
-  own_d_out.StartLoad(p, g.d_out, task.sequence, task.head, task.first);
-  own_out.StartLoad(p, g.out, task.sequence, task.head, task.first);
-  const KeyStream<kPanels> stream(p, task);
+  own_q.StartLoad(copies, p.q, task.sequence, task.head, task.first);
+  own_d_out.StartLoad(copies, g.d_out, task.sequence, task.head, task.first);
+  own_out.StartLoad(copies, g.out, task.sequence, task.head, task.first);
+  const KeyStream<kPanels> stream(copies, p, task);
   const Visible visible = KeysVisibleTo(p, task);
   const int64_t statistics = p.StatisticsOf(task.sequence, task.head);
   const float log_sums[2] = {g.log_sum_exp[statistics + min(task.Token(0), p.length - 1)],
                              g.log_sum_exp[statistics + min(task.Token(1), p.length - 1)]};
-  FinishCopies();
+  copies.Finish();
 
   float means[2] = {};
 #pragma unroll
@@ -62,17 +73,11 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 4 : 2)
     visible.Mask(weights, first_key, 0);
 #pragma unroll
     for (int i = 0; i < Accumulator::kSize; ++i) weights[i] *= d_weights[i] - means[Accumulator::Half(i)];
-    StartWeightedSum<T>(dq, weights, keys);
+    StartWeightedSum<T>(dq, Round<T>(weights), keys);
     Finish(dq);
   });
   own_q.template Store<T>(p, g.dq, task, dq, {p.scale, p.scale});
 }
-
-// The statistics of a tile of queries, in shared memory after the tiles.
-struct QueryStatistics {
-  float log_sums[kTile];
-  float means[kTile];
-};
 
 // Here tiles are transposed: a row for each key, and a column for each query.
 template <typename T, int kPanels>
@@ -81,13 +86,15 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 3 : 2)
   using Tile = SharedTile<kPanels>;
   auto* statistics = reinterpret_cast<QueryStatistics*>(SharedMemory() + 6 * Tile::kBytes);
   const Task task(p, p.kv_heads, false);
+  if (task.sequence >= p.batch) return;
+  HeadCopies copies(kCopiesOffset<kPanels>);
   const Tile own_k(4), own_v(5);
-  own_k.StartLoad(p, p.k, task.sequence, task.head, task.first);
-  own_v.StartLoad(p, p.v, task.sequence, task.head, task.first);
+  own_k.StartLoad(copies, p.k, task.sequence, task.head, task.first);
+  own_v.StartLoad(copies, p.v, task.sequence, task.head, task.first);
 
   const auto start_load = [&](int head, int first, int stage) {
-    Tile(2 * stage).StartLoad(p, p.q, task.sequence, head, first);
-    Tile(2 * stage + 1).StartLoad(p, g.d_out, task.sequence, head, first);
+    Tile(2 * stage).StartLoad(copies, p.q, task.sequence, head, first);
+    Tile(2 * stage + 1).StartLoad(copies, g.d_out, task.sequence, head, first);
     const int query = first + threadIdx.x % kTile;
     const float* from =
         (threadIdx.x < kTile ? g.log_sum_exp : g.means) + p.StatisticsOf(task.sequence, head) + query;
@@ -112,7 +119,8 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 3 : 2)
       first = task.first;
       ++head;
     }
-    FinishCopies();
+    AwaitOwnCopies();
+    copies.Finish();
     if (head < end_head) start_load(head, first, stage ^ 1);
 
     const Tile queries(2 * stage), d_out(2 * stage + 1);
@@ -126,12 +134,12 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 3 : 2)
     }
     Finish(d_weights);
     visible.Mask(weights, first_query, 0);
-    StartWeightedSum<T>(dv, weights, d_out);
+    StartWeightedSum<T>(dv, Round<T>(weights), d_out);
 #pragma unroll
     for (int i = 0; i < Accumulator::kSize; ++i) {
       weights[i] *= d_weights[i] - statistics[stage].means[Accumulator::Column(i)];
     }
-    StartWeightedSum<T>(dk, weights, queries);
+    StartWeightedSum<T>(dk, Round<T>(weights), queries);
     Finish(dv);
     Finish(dk);
   }
@@ -144,13 +152,12 @@ __global__ void __launch_bounds__(kTileThreads, kPanels == 1 ? 3 : 2)
 void FlashAttentionBackward(const Qkv& grad, const Tensor& out_grad, const AttentionArgs& args) {
   const FlashProblem p(args);
   const Tensor means = args.log_sum_exp.NewEmpty(args.log_sum_exp.shape());
-  const FlashGradients g{Heads::Output(grad.q),      Heads::Output(grad.k),  Heads::Output(grad.v),
-                         Heads::Input(args.out),     Heads::Input(out_grad), args.log_sum_exp.data<float>(),
+  const FlashGradients g{Heads::Output(grad.q),      Heads::Output(grad.k), Heads::Output(grad.v),
+                         InputHeads(args.out),       InputHeads(out_grad),  args.log_sum_exp.data<float>(),
                          means.mutable_data<float>()};
   DispatchFlash(args.out, [&]<typename T, int kPanels>() {
     const auto grid = [&](int heads) {
-      return Grid{Task::Count(p, heads), kTileThreads,
-                  6 * SharedTile<kPanels>::kBytes + 2 * static_cast<int>(sizeof(QueryStatistics))};
+      return Grid{Task::Count(p, heads), kTileThreads, kCopiesOffset<kPanels> + HeadCopies::kSharedBytes};
     };
     Launch(QueryGradientKernel<T, kPanels>, means.device(), grid(p.heads), p, g);
     Launch(KeyGradientKernel<T, kPanels>, means.device(), grid(p.kv_heads), p, g);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "infini_train/kernels/cuda/head_copies.cuh"
 #include "infini_train/kernels/cuda/reduce.cuh"
 #include "infini_train/kernels/cuda/search.cuh"
 #include "infini_train/kernels/cuda/tile_product.cuh"
@@ -12,24 +13,11 @@
 // zeros.
 namespace infini_train::kernels::cuda {
 
-// A 16-bit tensor (batch, length, heads, size).
-struct Heads {
-  static Heads Input(const Tensor& x) { return Of(x, const_cast<void*>(x.data())); }
-  static Heads Output(const Tensor& x) { return Of(x, x.mutable_data()); }
-  static Heads Of(const Tensor& x, void* data) {
-    return {static_cast<uint16_t*>(data), x.stride(0), x.stride(2), static_cast<int>(x.stride(1))};
-  }
-
-  uint16_t* data;
-  int64_t batch_stride, head_stride;
-  int token_stride;
-};
-
 struct FlashProblem {
   explicit FlashProblem(const AttentionArgs& args)
-      : q(Heads::Input(args.in.q)),
-        k(Heads::Input(args.in.k)),
-        v(Heads::Input(args.in.v)),
+      : q(args.in.q),
+        k(args.in.k),
+        v(args.in.v),
         positions(args.positions.defined() ? args.positions.data<int64_t>() : nullptr),
         batch(args.out.size(0)),
         length(args.out.size(1)),
@@ -56,7 +44,7 @@ struct FlashProblem {
     return (int64_t{sequence} * heads + head) * length;
   }
 
-  Heads q, k, v;
+  InputHeads q, k, v;
   const int64_t* positions;
   int batch, length, heads, kv_heads, size;
   float scale;
@@ -65,22 +53,22 @@ struct FlashProblem {
 
 // The tokens that a block owns.
 struct Task {
+  static constexpr int kSection = 16;
+
   // Causal work grows or shrinks along the sequence. Blocks start in order, so within each section of
   // heads, few enough to stay in the L2 cache, the longest come first.
   __device__ Task(const FlashProblem& p, int heads, bool last_is_longest) {
-    constexpr int kSection = 16;
-    const int tasks = CeilDiv(p.length, kTile);
-    const int first_head = blockIdx.x / (kSection * tasks) * kSection;
-    const int section_size = min(kSection, p.batch * heads - first_head);
-    const int index = blockIdx.x - first_head * tasks;
-    const int rank = index / section_size;
-    sequence = (first_head + index % section_size) / heads;
-    head = (first_head + index % section_size) % heads;
+    const unsigned tasks = CeilDiv(p.length, kTile);
+    const unsigned turn = blockIdx.x / kSection, rank = turn % tasks;
+    const unsigned index = turn / tasks * kSection + blockIdx.x % kSection;
+    sequence = index / heads;
+    head = index % heads;
     first = (last_is_longest ? tasks - 1 - rank : rank) * kTile;
   }
 
+  // The last section is filled up with tasks past the end of the batch.
   static int64_t Count(const FlashProblem& p, int heads) {
-    return CeilDiv(p.length, kTile) * p.batch * heads;
+    return CeilDiv(p.length, kTile) * RoundUp(int64_t{p.batch} * heads, kSection);
   }
 
   // The token of one of this thread's two rows.
@@ -109,26 +97,6 @@ __device__ inline Visible KeysVisibleTo(const FlashProblem& p, const Task& task)
           {task.Token(0) + 1, task.Token(1) + 1}};
 }
 
-// Starts copying `kBytes` to shared memory, or zeros if not `valid`.
-template <int kBytes>
-__device__ void StartCopy(uint32_t to, const void* from, bool valid) {
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
-                 "r"(valid ? kBytes : 0)
-                 : "memory");
-  }
-}
-
-// Waits for the whole block's copies. It is also the barrier after which the stage read last may be refilled.
-__device__ inline void FinishCopies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-  PublishSharedWrites();
-  __syncthreads();
-}
-
 // 64 tokens of one head in shared memory: the `index`th such tile of the block.
 template <int kPanels>
 class SharedTile {
@@ -140,22 +108,11 @@ class SharedTile {
 
   __device__ Panel operator[](int panel) const { return {address_ + panel * Panel::kBytes}; }
 
-  __device__ void StartLoad(const FlashProblem& p, const Heads& from, int sequence, int head,
+  __device__ void StartLoad(HeadCopies& copies, const InputHeads& from, int sequence, int head,
                             int first) const {
-    constexpr int kRowsAtOnce = kTileThreads / 8;
-    const int row = threadIdx.x / 8;
-    const int chunk = threadIdx.x % 8;
-    const uint16_t* source =
-        Locate(from, sequence, head, row) + chunk * 8 + int64_t{first} * from.token_stride;
 #pragma unroll
-    for (int i = 0; i < kTile; i += kRowsAtOnce) {
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) {
-        StartCopy<16>((*this)[panel].Chunk(row, chunk) + i * 128,
-                      source + i * from.token_stride + panel * kTile,
-                      first + row + i < p.length && panel * kTile + chunk * 8 < p.size);
-      }
-    }
+    for (int panel = 0; panel < kPanels; ++panel)
+      copies.Start((*this)[panel], from, {sequence, first, head, panel * kTile});
   }
 
   // Writes the block's result, times each row's factor, by way of this tile, so that stores are whole rows.
@@ -178,15 +135,12 @@ class SharedTile {
       const int row = FirstRowOfWarp() + i % 4 * 4 + Lane() / 8;
       const int column = i / 4 * kTile + Lane() % 8 * 8;
       if (task.first + row >= p.length || column >= p.size) continue;
-      *reinterpret_cast<uint4*>(Locate(to, task.sequence, task.head, task.first + row) + column) =
+      *reinterpret_cast<uint4*>(to.At({task.sequence, task.first + row, task.head, column})) =
           At<uint4>((*this)[i / 4].Chunk(row, Lane() % 8));
     }
   }
 
  private:
-  __device__ static uint16_t* Locate(const Heads& x, int sequence, int head, int token) {
-    return x.data + sequence * x.batch_stride + head * x.head_stride + int64_t{token} * x.token_stride;
-  }
   template <typename T>
   __device__ static T& At(uint32_t address) {
     return *static_cast<T*>(__cvta_shared_to_generic(address));
@@ -204,11 +158,10 @@ __device__ void StartDots(Accumulator& dots, SharedTile<kPanels> a, SharedTile<k
 
 // Starts sum += weights rows, which counts as kPanels products.
 template <typename T, int kPanels>
-__device__ void StartWeightedSum(Accumulator (&sum)[kPanels], const Accumulator& weights,
+__device__ void StartWeightedSum(Accumulator (&sum)[kPanels], const Fragments& weights,
                                  SharedTile<kPanels> rows) {
-  const Fragments rounded = Round<T>(weights);
 #pragma unroll
-  for (int panel = 0; panel < kPanels; ++panel) StartMix<T>(sum[panel], rounded, rows[panel]);
+  for (int panel = 0; panel < kPanels; ++panel) StartMix<T>(sum[panel], weights, rows[panel]);
 }
 
 // The keys and values that a block's queries see, streamed through the block's first four shared tiles.
@@ -217,8 +170,9 @@ class KeyStream {
  public:
   using Tile = SharedTile<kPanels>;
 
-  __device__ KeyStream(const FlashProblem& p, const Task& task)
-      : p_(p),
+  __device__ KeyStream(HeadCopies& copies, const FlashProblem& p, const Task& task)
+      : copies_(copies),
+        p_(p),
         task_(task),
         kv_head_(task.head / (p.heads / p.kv_heads)),
         begin_(p.FirstKeyOf(task.sequence, task.first) / kTile * kTile) {
@@ -229,7 +183,7 @@ class KeyStream {
   template <typename Body>
   __device__ void ForEachTile(const Body& body) const {
     for (int key = begin_, stage = 0; key <= task_.first; key += kTile, stage ^= 1) {
-      FinishCopies();
+      copies_.Finish();
       if (key < task_.first) StartLoad(key + kTile, stage ^ 1);
       body(key, Tile(2 * stage), Tile(2 * stage + 1));
     }
@@ -237,10 +191,11 @@ class KeyStream {
 
  private:
   __device__ void StartLoad(int key, int stage) const {
-    Tile(2 * stage).StartLoad(p_, p_.k, task_.sequence, kv_head_, key);
-    Tile(2 * stage + 1).StartLoad(p_, p_.v, task_.sequence, kv_head_, key);
+    Tile(2 * stage).StartLoad(copies_, p_.k, task_.sequence, kv_head_, key);
+    Tile(2 * stage + 1).StartLoad(copies_, p_.v, task_.sequence, kv_head_, key);
   }
 
+  HeadCopies& copies_;
   const FlashProblem& p_;
   const Task& task_;
   const int kv_head_;

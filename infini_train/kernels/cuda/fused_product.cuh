@@ -24,6 +24,8 @@ class FusedProduct {
   static constexpr int kGradients = kForward ? 0 : 2;  // Outputs after so many are values, as the inputs are.
   static constexpr int kPanels = 4 / kSums;            // Of each output, per tile.
   static constexpr bool kSumsColumns = std::is_same_v<F, Mul>;
+  static constexpr bool kIsHelped = kQuantizes && kSums == 1 && kOutputs<F> > 1;
+  using Share = Handover::Share;
 
  public:
   using Stages = Handover::Stages;
@@ -56,9 +58,12 @@ class FusedProduct {
 
   __device__ void Multiply(Stages& ring) const {
     const float unit = kFloat8 ? *left_unit_ * *right_unit_ : 1;
+    Scaling scaling = ReadScaling();
     Handover handover;
     for (int pair = FirstTask(); pair < tiling_.pairs(); pair += TaskStep()) {
       WideAccumulator sums;
+      // Or ptxas keeps the last tile's in their registers, which helping needs.
+      if (kIsHelped) std::fill(sums, sums + 4, Accumulator());
       wide_.Multiply(ring, sums);
 #pragma unroll
       for (Accumulator& panel : sums) {
@@ -68,18 +73,22 @@ class FusedProduct {
       }
       narrow_.AddShallow(ring, sums);
       handover.Put<BFloat16>(sums);
+      if constexpr (kIsHelped) {
+        FinishTile(tiling_.CornerOf(pair), Handover::HelpersShare(), scaling, [] {});
+      }
     }
+    if (kIsHelped) NoteLargest(scaling);
   }
 
   __device__ void FinishTiles() const {
     Scaling scaling = ReadScaling();
     Handover handover;
-    for (int pair = FirstTask(); pair < tiling_.pairs(); pair += TaskStep())
-      FinishTile(handover, tiling_.CornerOf(pair), scaling);
-#pragma unroll
-    for (int i = 0; i < kOutputs<F>; ++i) {
-      if (kQuantizes && outputs_[i].data != nullptr) outputs_[i].range->Note(scaling.largest[i]);
+    for (int pair = FirstTask(); pair < tiling_.pairs(); pair += TaskStep()) {
+      FinishTile(tiling_.CornerOf(pair), Handover::FinishersShare(kIsHelped), scaling,
+                 [&] { handover.Await(); });
+      Handover::Release();
     }
+    NoteLargest(scaling);
   }
 
  private:
@@ -162,8 +171,15 @@ class FusedProduct {
     return scaling;
   }
 
-  __device__ Strip StripOf(Corner tile) const {
-    const int64_t row = tile.row + Handover::FirstRow();
+  __device__ void NoteLargest(const Scaling& scaling) const {
+#pragma unroll
+    for (int i = 0; i < kOutputs<F>; ++i) {
+      if (kQuantizes && outputs_[i].data != nullptr) outputs_[i].range->Note(scaling.largest[i]);
+    }
+  }
+
+  __device__ Strip StripOf(Corner tile, Share share) const {
+    const int64_t row = tile.row + share.first;
     const int column = tile.column + Handover::FirstColumn();
     const auto start_in = [&](const Matrix& x) {
       return static_cast<Value*>(x.data) + row * x.pitch + column;
@@ -183,34 +199,35 @@ class FusedProduct {
     return strip;
   }
 
-  __device__ void FinishTile(Handover& handover, Corner tile, Scaling& scaling) const {
-    Strip strip = StripOf(tile);
-    Inputs next = FetchInputs(strip, Handover::FirstRow());
-    handover.Await();
-    for (int row = Handover::FirstRow(); row < Tiling::kRows; row += Handover::kRowStep) {
+  // `await` returns once the sums are there.
+  __device__ void FinishTile(Corner tile, Share share, Scaling& scaling, const auto& await) const {
+    Strip strip = StripOf(tile, share);
+    Inputs next = FetchInputs(strip, share.first, share.step);
+    await();
+    for (int row = share.first; row < share.end; row += share.step) {
       const Inputs inputs = next;
-      next = FetchInputs(strip, row + Handover::kRowStep);
+      next = FetchInputs(strip, row + share.step, share.step);
       const auto sums = Handover::Row<BFloat16>(row);
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) FinishEight(strip, row, panel, sums, inputs, scaling);
 #pragma unroll
-      for (int i = 0; i < kOutputs<F>; ++i) strip.outputs[i] += Handover::kRowStep * outputs_[i].pitch;
+      for (int i = 0; i < kOutputs<F>; ++i) strip.outputs[i] += share.step * outputs_[i].pitch;
     }
-    Handover::Release();
     if (kSumsColumns && column_shares_) StoreColumnShares(strip, tile);
   }
 
   // Values past the edges are zeros, as their sums are.
-  __device__ Inputs FetchInputs(Strip& strip, int row) const {
+  __device__ Inputs FetchInputs(Strip& strip, int row, int step) const {
     Inputs fetched;
 #pragma unroll
     for (int i = 0; i < F::kInputs - kSums; ++i) {
       const Value* from = strip.inputs[i];
-      strip.inputs[i] += Handover::kRowStep * inputs_[i].pitch;
+      strip.inputs[i] += step * inputs_[i].pitch;
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         if (strip.Has(row, panel)) fetched.panels[panel][i] = Eight<Value>::At(from, panel * kTile);
-        if (strip.Has(row + Handover::kRowStep, panel)) Prefetch(strip.inputs[i] + panel * kTile);
+        // A single input is too little work to cover the wait for memory.
+        if (kInputs == 1 && strip.Has(row + step, panel)) Prefetch(strip.inputs[i] + panel * kTile);
       }
     }
     return fetched;

@@ -19,6 +19,9 @@ struct Barrier {
   __device__ void Init(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
+  __device__ void Expect(int bytes) const {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
   __device__ void ArriveExpecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -73,6 +76,15 @@ __device__ void StartPanelCopy(Panel to, const CUtensorMap& matrix, Corner corne
         "l"(&matrix), "r"(corner.column), "r"(corner.row), "r"(barrier.address)
         : "memory");
   }
+}
+
+// Likewise from a tensor of four dimensions, whose second gives the rows.
+__device__ inline void StartPanelCopy(Panel to, const CUtensorMap& tensor, int4 first, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
+      "%5}], [%6];" ::"r"(to.address),
+      "l"(&tensor), "r"(first.w), "r"(first.z), "r"(first.y), "r"(first.x), "r"(barrier.address)
+      : "memory");
 }
 
 using WideAccumulator = Accumulator[4];

@@ -14,7 +14,7 @@ bool HasAlignedRows(const Tensor& x, DType dtype) {
          x.size(-1) < kMostValues && has_aligned_rows;
 }
 
-CUtensorMap InputPanels(const Tensor& matrix) {
+CUtensorMap InputPanels(const Tensor& x, int rows) {
   // From the runtime, so that the library loads on a machine without the driver.
   static const auto encode = [] {
     void* function = nullptr;
@@ -22,18 +22,22 @@ CUtensorMap InputPanels(const Tensor& matrix) {
         cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault));
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
-  const int64_t size = SizeOf(matrix.dtype());
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(matrix.size(1)),
-                              static_cast<cuuint64_t>(matrix.size(0))};
-  const cuuint64_t row_bytes = matrix.stride(0) * size;
-  const cuuint32_t box[] = {static_cast<cuuint32_t>(128 / size), 64};
-  const cuuint32_t steps[] = {1, 1};
+  // The engine lists dimensions from the innermost.
+  const int64_t bytes = SizeOf(x.dtype());
+  cuuint64_t sizes[kMaxRank], strides[kMaxRank];
+  cuuint32_t box[kMaxRank], steps[kMaxRank];
+  for (int i = 0, dim = x.rank() - 1; dim >= 0; ++i, --dim) {
+    sizes[i] = x.size(dim);
+    strides[i] = x.stride(dim) * bytes;
+    box[i] = i == 0 ? 128 / bytes : dim == rows ? 64 : 1;
+    steps[i] = 1;
+  }
   CUtensorMap map;
   const CUresult status = encode(
-      &map, size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2,
-      const_cast<void*>(matrix.data()), sizes, &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      &map, bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, x.rank(),
+      const_cast<void*>(x.data()), sizes, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
       CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  INFINI_CHECK(status == CUDA_SUCCESS, "CUDA cannot describe a matrix of shape {}: error {}", matrix.shape(),
+  INFINI_CHECK(status == CUDA_SUCCESS, "CUDA cannot describe a tensor of shape {}: error {}", x.shape(),
                static_cast<int>(status));
   return map;
 }

@@ -4,14 +4,14 @@
 
 #include "infini_train/core/tensor.h"
 
-// Tells Hopper's copy engine how to move a matrix, bfloat16 or float8, in pieces.
+// Tells Hopper's copy engine how to move a tensor of 16-bit or float8 values in pieces.
 namespace infini_train::kernels::cuda {
 
 // Whether a matrix or vector has this dtype, and rows that start on 16 bytes, as the engine needs. An
 // undefined one does.
 bool HasAlignedRows(const Tensor& x, DType dtype);
 
-// The pieces are Panels: 64 rows of 128 bytes.
-CUtensorMap InputPanels(const Tensor& matrix);
+// The pieces are Panels: 128 bytes of the last dimension, by 64 entries of dimension `rows`.
+CUtensorMap InputPanels(const Tensor& x, int rows = 0);
 
 }  // namespace infini_train::kernels::cuda

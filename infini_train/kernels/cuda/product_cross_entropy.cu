@@ -92,10 +92,11 @@ struct PowersProduct {
   template <bool kHasPadding>
   __device__ void FinishTile(Corner tile) const {
     const int column = tile.column + Handover::FirstColumn();
-    const int64_t first = tile.row + Handover::FirstRow();
+    const Handover::Share rows = Handover::FinishersShare(false);
+    const int64_t first = tile.row + rows.first;
     T* powers = p.powers + first * p.columns + column;
     float* share = p.shares + first * p.tiles + tile.column / (4 * kTile);
-    for (int row = Handover::FirstRow(); row < Tiling::kRows; row += Handover::kRowStep) {
+    for (int row = rows.first; row < rows.end; row += rows.step) {
       const bool is_inside = tile.row + row < p.rows;
       const auto exponents = Handover::Row<Float16>(row);
       float sums[4] = {};
@@ -112,8 +113,8 @@ struct PowersProduct {
       }
       const float sum = WarpReduce<8>(sums[0] + sums[1] + (sums[2] + sums[3]), Plus());
       if (is_inside && Lane() % 8 == 0) *share = sum;
-      powers += int64_t{Handover::kRowStep} * p.columns;
-      share += Handover::kRowStep * p.tiles;
+      powers += int64_t{rows.step} * p.columns;
+      share += rows.step * p.tiles;
     }
   }
 

@@ -120,13 +120,21 @@ class Handover {
     Filled().ArriveAsWarp();
   }
 
-  // The finishers take turns at four rows, with eight lanes to a row. A lane has the same eight columns of
-  // each panel, and so one address in each matrix: beside running products, arithmetic on addresses is very
-  // slow.
-  static constexpr int kRowStep = 4 * kFinishers;
-  __device__ static int Finisher() { return threadIdx.x % kTileThreads / kWarpSize - 1; }
-  __device__ static int FirstRow() { return 4 * Finisher() + Lane() / 8; }
+  // A warp finishes four rows at a time, with eight lanes to a row. A lane has the same eight columns of each
+  // panel, and so one address in each matrix: beside running products, arithmetic on addresses is very slow.
+  struct Share {
+    int first, step, end;  // A lane's rows.
+  };
   __device__ static int FirstColumn() { return Lane() % 8 * 8; }
+  __device__ static int Finisher() { return threadIdx.x % kTileThreads / kWarpSize - 1; }
+  // Where three warps would fall behind, the others help: each with a quarter of the rows that it has put.
+  __device__ static Share FinishersShare(bool is_helped) {
+    return {4 * Finisher() + Lane() / 8, is_helped ? 16 : 4 * kFinishers, Tiling::kRows};
+  }
+  __device__ static Share HelpersShare() {
+    const int first = threadIdx.x / kWarpSize * 16 + 4 * kFinishers + Lane() / 8;
+    return {first, Tiling::kRows, first + 1};
+  }
 
   __device__ void Await() { Filled().Wait(tiles_++); }
   __device__ static void Release() { Drained().ArriveAsWarp(); }

@@ -116,7 +116,7 @@ void Sum(const SumArgs& args) {
   const int64_t blocks = by_rows ? outer : outer * CeilDiv(inner, block.x * width);
   const int64_t rounds = count / (kLoadsInFlight * (by_rows ? kSumThreads * width : block.y));
   const int64_t slices =
-      std::max<int64_t>(std::min(3 * PropertiesOf(device).multiProcessorCount / blocks, rounds / 2), 1);
+      std::max<int64_t>(std::min(2 * PropertiesOf(device).multiProcessorCount / blocks, rounds / 2), 1);
   const Destination out =
       slices == 1 ? args.out : Destination{Tensor::Empty({outer, slices, inner}, DType::kFloat32, device)};
 

@@ -94,6 +94,11 @@ __device__ inline void Pin(Accumulator& tile) {
   for (float& value : tile.values) asm volatile("" : "+f"(value)::"memory");
 }
 
+__device__ inline void Pin(Fragments& tile) {
+#pragma unroll
+  for (uint32_t& word : tile.words) asm volatile("" : "+r"(word)::"memory");
+}
+
 // In units of 16 bytes: the address and two strides of eight rows; then the 128-byte swizzle. In a
 // cluster, the address's high bits name the block, and must go.
 __device__ inline uint64_t DescriptorOf(Panel panel, int offset) {
@@ -164,9 +169,6 @@ __device__ void Finish(Accumulator& c) {
   Pin(c);
 }
 
-// Lets products and the copy engine see this thread's writes to shared memory, once a barrier has followed.
-__device__ inline void PublishSharedWrites() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 #else
 
 template <typename T, bool kTransposed>
@@ -215,8 +217,6 @@ __device__ void StartMix(Accumulator& c, const Fragments& a, Panel b) {
 
 template <int kLater = 0>
 __device__ void Finish(Accumulator& /*c*/) {}
-
-__device__ inline void PublishSharedWrites() {}
 
 #endif
 
