@@ -25,6 +25,44 @@ void CheckNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
   }
 }
 
+bool ComesFromNorm(const Tensor& x) {
+  return x.requires_grad() && x.autograd()->node != nullptr && x.autograd()->node->name == "norm";
+}
+
+// Inputs are x, the branch, the weight and the bias. Outputs are the sum and its norm.
+struct NormBackward {
+  void operator()(Gradients& grads) const {
+    const Tensor& grad = grads.output(1);
+    Tensor x_grad = grads.output(0);
+    Tensor branch_grad;
+    if (grad.defined() && grad.numel() > 0) {
+      x_grad = Tensor::Empty(grad.shape(), x_grad_dtype, grad.device());
+      if (grads.Needs(1) && branch_dtype != x_grad_dtype)
+        branch_grad = Tensor::Empty(grad.shape(), branch_dtype, grad.device());
+      kernels::norm_backward(grad.device(), {.x_grad = DenseRows(x_grad),
+                                             .branch_grad = DenseRows(branch_grad),
+                                             .weight_grad = grads.Into(2),
+                                             .bias_grad = grads.Into(3),
+                                             .out_grad = DenseRows(grad),
+                                             .sum_grad = DenseRows(grads.output(0)),
+                                             .normalized = *normalized,
+                                             .inverse_std = inverse_std,
+                                             .weight = *weight,
+                                             .center = center,
+                                             .weighted = weighted});
+    } else if (grad.defined()) {
+      for (int input : {0, 1, 2, 3}) grads.Add(input, grad);  // An empty sum: zeros.
+    }
+    grads.Add(0, x_grad);
+    grads.Add(1, branch_grad.defined() ? branch_grad : x_grad);
+  }
+
+  Saved weight, normalized;
+  Tensor inverse_std;
+  DType x_grad_dtype, branch_dtype;
+  bool center, weighted;
+};
+
 }  // namespace
 
 Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, const Tensor& bias,
@@ -56,34 +94,14 @@ Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
                                .center = center});
   }
 
-  const DType x_dtype = x.dtype();
-  const DType branch_dtype = branch.defined() ? branch.dtype() : x_dtype;
+  // The stream's gradient is bfloat16 where the branches are, which nearly halves backward's traffic.
+  const DType branch_dtype = (branch.defined() ? branch : x).dtype();
+  const DType grad_dtype = branch_dtype == DType::kBFloat16 ? branch_dtype : x.dtype();
   autograd::Record("norm", {x, branch, weight, bias}, {sum, out},
-                   [=, weight = Saved(gain),
-                    normalized = Saved(weighted ? DenseRows(out) : normalized)](Gradients& grads) {
-                     Tensor x_grad = grads.output(0);
-                     Tensor branch_grad;
-                     if (const Tensor& grad = grads.output(1); grad.defined() && grad.numel() > 0) {
-                       x_grad = Tensor::Empty(grad.shape(), x_dtype, grad.device());
-                       if (grads.Needs(1) && branch_dtype != x_dtype)
-                         branch_grad = Tensor::Empty(grad.shape(), branch_dtype, grad.device());
-                       kernels::norm_backward(grad.device(), {.x_grad = DenseRows(x_grad),
-                                                              .branch_grad = DenseRows(branch_grad),
-                                                              .weight_grad = grads.Into(2),
-                                                              .bias_grad = grads.Into(3),
-                                                              .out_grad = DenseRows(grad),
-                                                              .sum_grad = DenseRows(grads.output(0)),
-                                                              .normalized = *normalized,
-                                                              .inverse_std = inverse_std,
-                                                              .weight = *weight,
-                                                              .center = center,
-                                                              .weighted = weighted});
-                     } else if (grad.defined()) {
-                       for (int input : {0, 1, 2, 3}) grads.Add(input, grad);  // An empty sum: zeros.
-                     }
-                     grads.Add(0, x_grad);
-                     grads.Add(1, branch_grad.defined() ? branch_grad : x_grad);
-                   });
+                   NormBackward{Saved(gain), Saved(weighted ? DenseRows(out) : normalized), inverse_std,
+                                grad_dtype, branch_dtype, center, weighted});
+  // A norm reads gradients of any dtype, so on the way to one the engine need not convert this.
+  if (out.requires_grad() && ComesFromNorm(x)) out.autograd()->node->inputs[0].dtype = grad_dtype;
   return {branch.defined() ? sum : x, out};
 }
 
