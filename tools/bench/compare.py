@@ -5,12 +5,13 @@ Run it with a Python that has PyTorch, after building. docs/performance.md descr
 """
 
 import argparse
+import functools
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ class Workload:
     dtype: str = "bfloat16"
     compile: str = "whole"  # See torch_train.py.
     lora: bool = False
+    accumulation: int = 1
+    example_length: int = 0  # Of packed examples, if not 0.
 
     @property
     def steps(self) -> int:
@@ -44,9 +47,12 @@ WORKLOADS = {
     "short": Workload("gpt2", 64, 512, compile="blocks"),
     "odd": Workload("gpt2", 32, 1001, compile="blocks"),
     "long": Workload("llama3.2-1b", 2, 8192, compile="blocks"),
+    "accumulated": Workload("gpt2", 16, 1024, compile="blocks", accumulation=4),
+    "packed": Workload("llama3.2-1b", 8, 2048, compile="blocks", example_length=341),
     "C1": Workload("gpt2", 4, 256, "cpu", "float32", "off"),
     "C2": Workload("gpt2", 4, 256, "cpu", "bfloat16", "off"),
 }
+WORKLOADS |= {f"{name}f": replace(WORKLOADS[name], dtype="float8") for name in ("W1", "W2", "W4")}
 
 
 @dataclass(frozen=True)
@@ -60,13 +66,27 @@ def run(program: list[str], flags: dict[str, object]) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def write_examples(path: Path, length: int) -> Path:
+    """Prompts and answers that take `length` positions each, at a token for each byte."""
+    letters = np.random.default_rng(0).integers(ord("a"), ord("z") + 1, (2000, length), np.uint8)
+    texts = (row.tobytes().decode() for row in letters)
+    rows = ({"prompt": text[: length // 2], "completion": text[length // 2 :]} for text in texts)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
 def time_ours(work: Workload, build: Path, tokens: str, scratch: Path) -> Result:
     warmup, metrics = 5 if work.device == "cuda" else 2, scratch / "metrics.jsonl"
     metrics.unlink(missing_ok=True)
     flags: dict[str, object] = {
         name: getattr(work, name) for name in ("model", "batch_size", "sequence_length", "device", "dtype")
     }
-    flags |= {"input_bin": tokens, "num_iteration": warmup + work.steps, "metrics_file": metrics}
+    flags |= {"num_iteration": warmup + work.steps, "metrics_file": metrics}
+    flags["total_batch_size"] = work.accumulation * work.batch_size * work.sequence_length
+    if work.example_length:
+        flags["input"] = write_examples(scratch / "examples.jsonl", work.example_length)
+    else:
+        flags["input_bin"] = tokens
     if work.lora:
         flags |= {"lora_rank": 16, "lora_alpha": 32, "lora_target_modules": "all-linear"}
     run([str(build / ("gpt2" if "gpt2" in work.model else "llama3"))], flags)
@@ -76,12 +96,14 @@ def time_ours(work: Workload, build: Path, tokens: str, scratch: Path) -> Result
     )
 
 
+@functools.cache
 def time_pytorch(work: Workload) -> Result:
     flags: dict[str, object] = {"batch_size": work.batch_size, "sequence_length": work.sequence_length}
     if work.lora:
         output = run([sys.executable, str(HERE / "hf_lora.py"), "--compile"], flags)
     else:
-        flags |= {name: getattr(work, name) for name in ("model", "device", "dtype", "compile", "steps")}
+        names = ("model", "device", "dtype", "compile", "steps", "accumulation", "example_length")
+        flags |= {name: getattr(work, name) for name in names}
         output = run([sys.executable, str(HERE / "torch_train.py")], flags)
     report = json.loads(output.splitlines()[-1])
     return Result(report["tokens_per_s"], report["peak_gib"])
@@ -101,8 +123,9 @@ def main() -> None:
         random_tokens = Path(folder) / "tokens.bin"
         np.random.default_rng(0).integers(50257, size=1 << 21, dtype=np.uint16).tofile(random_tokens)
         for name in args.workloads:
-            ours = time_ours(WORKLOADS[name], args.build, args.input_bin or str(random_tokens), Path(folder))
-            theirs = time_pytorch(WORKLOADS[name])
+            work = WORKLOADS[name]
+            ours = time_ours(work, args.build, args.input_bin or str(random_tokens), Path(folder))
+            theirs = time_pytorch(replace(work, dtype="bfloat16") if work.dtype == "float8" else work)
             cells = [
                 f"{r.tokens_per_s:,.0f} | " + (f"{r.peak_gib:.1f}" if r.peak_gib else "")
                 for r in (ours, theirs)
