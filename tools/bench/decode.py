@@ -87,12 +87,12 @@ def time_transformers(work: Workload, compiled: bool, runs: int) -> float:
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=getattr(torch, work.dtype)).eval()
         prompts = torch.randint(256, (work.batch_size, work.prompt_length))
 
-    def seconds(new_tokens: int) -> float:
+    def seconds() -> float:
         start = time.perf_counter()
         model.generate(
             prompts,
-            min_new_tokens=new_tokens,
-            max_new_tokens=new_tokens,
+            min_new_tokens=work.new_tokens,
+            max_new_tokens=work.new_tokens,
             do_sample=False,
             cache_implementation="static"
             if compiled
@@ -100,11 +100,9 @@ def time_transformers(work: Workload, compiled: bool, runs: int) -> float:
         ).cpu()
         return time.perf_counter() - start
 
-    for _ in range(2):
-        seconds(work.new_tokens if compiled else 4)
-    return (
-        work.batch_size * work.new_tokens / statistics.median(seconds(work.new_tokens) for _ in range(runs))
-    )
+    for _ in range(2 if compiled else 1):
+        seconds()
+    return work.batch_size * work.new_tokens / statistics.median(seconds() for _ in range(runs))
 
 
 def cpu_read_bandwidth() -> float:

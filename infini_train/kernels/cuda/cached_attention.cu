@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 
 #include "infini_train/kernels/cuda/overlap.cuh"
@@ -267,13 +268,11 @@ void CachedAttention(const CachedAttentionArgs& args) {
   INFINI_CHECK(size <= kWarpSize * kPiece, "[cached_attention] a GPU takes heads of up to {} values, not {}",
                kWarpSize * kPiece, size);
   // With little to read, a block for each head ends soonest. With much, heads should share their reads.
-  const bool shares = heads > kv_heads && int64_t{rows} * heads * capacity > Tunable("SHARE", 1 << 16);
-  const int heads_at_once = shares ? 4 : 1,
-            shortest_span = shares ? Tunable("SPAN4", 128) : Tunable("SPAN1", 512);
+  const bool shares = heads > kv_heads && int64_t{rows} * heads * capacity > (1 << 16);
+  const int heads_at_once = shares ? 4 : 1, shortest_span = shares ? 128 : 512;
   const int64_t blocks = int64_t{rows} * kv_heads * CeilDiv(heads / kv_heads, heads_at_once);
-  const int spans =
-      std::clamp<int64_t>(Tunable("WAVES", 1) * PropertiesOf(device).multiProcessorCount / blocks, 1,
-                          CeilDiv(capacity, shortest_span));
+  const int spans = std::clamp<int64_t>(PropertiesOf(device).multiProcessorCount / blocks, 1,
+                                        CeilDiv(capacity, shortest_span));
   const int record = PartialSoftmax::kHeader + padded_size;
   const Tensor by_span = Tensor::Empty({rows, heads, spans, record}, DType::kFloat32, device);
 

@@ -21,8 +21,6 @@ __device__ inline void AwaitEarlierKernels() {
 #endif
 }
 
-inline int Tunable(const char* name, int value) { return getenv(name) ? atoi(getenv(name)) : value; }  // TUNE
-
 template <typename Parameters>
 void LaunchOverlapped(void (*kernel)(Parameters), Device device, Grid grid, const Parameters& parameters) {
   cudaStream_t stream = StreamOn(device);
@@ -32,8 +30,7 @@ void LaunchOverlapped(void (*kernel)(Parameters), Device device, Grid grid, cons
   INFINI_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                                          cudaSharedmemCarveoutMaxShared));
   cudaFuncAttributes compiled{};
-  if (RepeatedWork::IsRecording() && Tunable("PDL", 1))
-    INFINI_CUDA_CHECK(cudaFuncGetAttributes(&compiled, kernel));
+  if (RepeatedWork::IsRecording()) INFINI_CUDA_CHECK(cudaFuncGetAttributes(&compiled, kernel));
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{
