@@ -1,5 +1,6 @@
 #include "infini_train/autograd/saved.h"
 
+#include <list>
 #include <utility>
 
 #include "infini_train/autograd/draws.h"
@@ -15,8 +16,19 @@ thread_local const Rebuildable* innermost_rebuildable = nullptr;
 // Shared by all who saved the value, so that it is made once, and freed with the last of them.
 class Recipe {
  public:
-  explicit Recipe(std::function<Tensor()> make)
-      : make_(std::move(make)), mode_(current_mode.WithoutRecording()) {}
+  Recipe(const Tensor& original, std::function<Tensor()> make)
+      : make_(std::move(make)), mode_(current_mode.WithoutRecording()), original_(original.Detach()) {}
+
+  // An op may read what it has saved while still in its forward pass. It is lent the original, which it would
+  // otherwise keep until backward.
+  const Tensor* Lend(const Tensor& like) {
+    if (!original_.defined()) return nullptr;
+    return &lent_.emplace_back(original_.Alias(like.shape(), like.strides(), like.offset()));
+  }
+  void EndLoans() {
+    original_ = {};
+    lent_.clear();
+  }
 
   const Tensor& value() {
     const ModeGuard mode(mode_);
@@ -29,6 +41,8 @@ class Recipe {
  private:
   std::function<Tensor()> make_;
   Mode mode_;
+  Tensor original_;
+  std::list<Tensor> lent_;
   Tensor value_;
 };
 
@@ -46,6 +60,7 @@ Saved::Saved(const Tensor& tensor) {
 
 const Tensor& Saved::operator*() const {
   if (recipe_ && tensor_.device() == Device::Meta()) {
+    if (const Tensor* lent = recipe_->Lend(tensor_)) return *lent;
     const Tensor& made = recipe_->value();
     INFINI_CHECK(made.dtype() == tensor_.dtype() && made.storage()->bytes() == tensor_.storage()->bytes(),
                  "a value was rebuilt as {} {}, unlike the first time", made.dtype(), made.shape());
@@ -61,9 +76,12 @@ const Tensor& Saved::operator*() const {
 Rebuildable::Rebuildable(const Tensor& value, std::function<Tensor()> make)
     : value_(value),
       version_(value.storage()->version()),
-      recipe_(std::make_shared<Recipe>(std::move(make))),
+      recipe_(std::make_shared<Recipe>(value, std::move(make))),
       outer_(std::exchange(innermost_rebuildable, this)) {}
 
-Rebuildable::~Rebuildable() { innermost_rebuildable = outer_; }
+Rebuildable::~Rebuildable() {
+  recipe_->EndLoans();
+  innermost_rebuildable = outer_;
+}
 
 }  // namespace infini_train::autograd

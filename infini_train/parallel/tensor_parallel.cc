@@ -119,7 +119,7 @@ Tensor TensorSlice::Loss(const models::Residual& x, const Tensor& targets, Reduc
 }
 
 Tensor TensorSlice::Logits(const models::Residual& x, const Tensor& places) const {
-  const Tensor own = layers_.Logits(x, places);
+  Tensor own = layers_.Logits(x, places);
   if (ranks_.size() == 1) return own;
   const Tensor all = Zeros(own.shape().With(-1, vocab_size_), own.dtype(), own.device());
   raw::Copy(raw::Narrow(all, -1, cuts_.vocabulary().first, cuts_.vocabulary().count), own);

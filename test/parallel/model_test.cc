@@ -2,12 +2,11 @@
 
 #include "infini_train/parallel/model.h"
 
-#include <random>
-
 #include <gtest/gtest.h>
 
 #include "infini_train/autograd/mode.h"
 #include "infini_train/comm/world.h"
+#include "infini_train/core/random.h"
 #include "infini_train/models/lora.h"
 #include "infini_train/train/checkpoint_writer.h"
 #include "test/support/errors.h"
@@ -152,9 +151,9 @@ void ExpectSerialResults(const Recipe& recipe, const std::vector<Division>& divi
 const Division kHybrid = {2, {.tensor = 2, .sequence = true, .pipeline = 2, .zero_stage = 3}};
 
 TEST(ParallelModel, RandomLayoutsGiveTheSerialResults) {
-  std::mt19937 random(1);
+  uint64_t draws = 0;
   const auto pick = [&]<typename T>(std::initializer_list<T> choices) {
-    return choices.begin()[random() % choices.size()];
+    return choices.begin()[RandomKey(1).Bits(draws++) % choices.size()];
   };
   const auto any_division = [&] {
     Division division;
