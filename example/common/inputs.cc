@@ -7,6 +7,8 @@
 #include "example/common/run_flags.h"
 #include "infini_train/parallel/agreement.h"
 
+DEFINE_bool(dropout, false, "Train with the dropout that the model's config.json sets");
+
 namespace infini_train::example {
 
 Inputs::Inputs(std::string_view family, const train::FoundCheckpoint& found, const comm::ProcessGroup& world)
@@ -18,6 +20,11 @@ Inputs::Inputs(std::string_view family, const train::FoundCheckpoint& found, con
   layout = ChooseLayout(config, world);
   datasets = OpenDatasets(tokenizer.get(), config, resumption.chat_date());
   options = ChooseTrainerOptions(dtype, DataParallelRanks(world), datasets.validation);
+  if (!FLAGS_dropout) return;
+  options.dropout = origin.source.settings().dropout;
+  options.dropout_seed = FLAGS_seed;
+  INFINI_CHECK(options.dropout != models::DropoutRates(),
+               "--dropout has nothing to do: the rates of {} are all 0", origin.source.name());
 }
 
 void Inputs::CheckSameOnAllRanks(const comm::ProcessGroup& world) const {

@@ -25,7 +25,7 @@ constexpr RunFlag kRunFlags[] = {
     {.name = "input_val", .other_input = "input_val_bin"},
     {.name = "input_val_bin", .other_input = "input_val"},
     {"batch_size", RunFlag::kAlways}, {"sequence_length", RunFlag::kAlways}, {"total_batch_size"},
-    {"shuffle"}, {"seed", RunFlag::kAlways}, {"overfit_single_batch"},
+    {"shuffle"}, {"seed", RunFlag::kAlways}, {"overfit_single_batch"}, {"dropout"},
     {"num_iteration"}, {"optimizer"}, {"learning_rate"}, {"beta1"}, {"beta2"}, {"weight_decay"}, {"grad_clip"},
     {"lr_schedule"}, {"warmup_iterations"}, {"final_lr_fraction"}, {"val_loss_every"}, {"val_max_steps"},
     {"dtype", RunFlag::kAlways}, {"recompute"},

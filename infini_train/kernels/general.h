@@ -95,8 +95,8 @@ struct DropoutRule {
     return {factor(bits), factor(bits >> 32)};
   }
 };
-// `seed` is one int64 on the device. `out` and `in` have one floating dtype.
-inline constinit Kernel<void(const Tensor& out, const Tensor& in, const Tensor& seed, DropoutRule)> dropout{
+// `out` and `in` have one floating dtype, and are cut evenly into a part for each of the int64 `seeds`.
+inline constinit Kernel<void(const Tensor& out, const Tensor& in, const Tensor& seeds, DropoutRule)> dropout{
     "dropout",
     [](const Tensor& out, const Tensor& in, const Tensor&, DropoutRule) { return Traffic({out, in}); }};
 

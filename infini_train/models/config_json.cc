@@ -112,6 +112,13 @@ void AddEndTokens(const JsonSettings& file, std::vector<int64_t>& ids) {
   }
 }
 
+std::vector<std::pair<const char*, double DropoutRates::*>> DropoutKeysOf(std::string_view family) {
+  if (family != "gpt2") return {{"attention_dropout", &DropoutRates::attention}};
+  return {{"embd_pdrop", &DropoutRates::embedding},
+          {"attn_pdrop", &DropoutRates::attention},
+          {"resid_pdrop", &DropoutRates::residual}};
+}
+
 ModelSettings ParseSettings(const JsonSettings& file) {
   const auto family = file.Get<std::string>("model_type");
   file.Expect(!ArchitectureOf(family).empty(), "model_type", "gpt2, llama, qwen2 or qwen3");
@@ -126,6 +133,11 @@ ModelSettings ParseSettings(const JsonSettings& file) {
                             .bos_id = file.Find<int64_t>("bos_token_id"),
                             .pad_id = file.Find<int64_t>("pad_token_id")};
   AddEndTokens(file, settings.eos_ids);
+  for (const auto& [key, field] : DropoutKeysOf(family)) {
+    double& rate = settings.dropout.*field;
+    rate = file.Find<double>(key).value_or(rate);
+    file.Expect(rate >= 0 && rate <= 1, key, "from 0 to 1");
+  }
   settings.config.tied_head = file.Find<bool>("tie_word_embeddings").value_or(family == "gpt2");
   settings.config.init_stddev = file.Find<double>("initializer_range").value_or(0.02);
   file.Expect(settings.config.init_stddev > 0, "initializer_range", "positive");
@@ -190,7 +202,7 @@ ModelSettings ReadSettings(const std::filesystem::path& path) {
 }
 
 std::string SettingsToJson(const ModelSettings& settings) {
-  const auto& [config, bos_id, pad_id, eos_ids] = settings;
+  const auto& [config, bos_id, pad_id, eos_ids, dropout] = settings;
   json file = config.family == "gpt2" ? Gpt2Json(config) : LlamaJson(config);
   // An absent id would be the family's default, so an unknown one is null.
   file.update({{"model_type", config.family},
@@ -203,6 +215,9 @@ std::string SettingsToJson(const ModelSettings& settings) {
                {"bos_token_id", bos_id ? json(*bos_id) : json()},
                {"pad_token_id", pad_id ? json(*pad_id) : json()},
                {"eos_token_id", nullptr}});
+  for (const auto& [key, field] : DropoutKeysOf(config.family)) {
+    if (dropout.*field != UsualDropout(config).*field) file[key] = dropout.*field;
+  }
   if (!eos_ids.empty()) file["eos_token_id"] = eos_ids.size() == 1 ? json(eos_ids[0]) : json(eos_ids);
   INFINI_CHECK(ParseSettings({file, "the model's configuration"}).config == config,
                "the model has layers that Hugging Face's {} cannot express", config.family);

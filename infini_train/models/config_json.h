@@ -8,9 +8,15 @@
 #include <vector>
 
 #include "infini_train/models/config.h"
+#include "infini_train/models/dropout.h"
 
 // Hugging Face's config.json, both ways.
 namespace infini_train::models {
+
+// What Transformers takes for a config.json that names no rates.
+inline DropoutRates UsualDropout(const TransformerConfig& config) {
+  return config.family == "gpt2" ? DropoutRates{0.1, 0.1, 0.1} : DropoutRates();
+}
 
 // All that is kept of a config.json.
 struct ModelSettings {
@@ -18,6 +24,7 @@ struct ModelSettings {
   std::optional<int64_t> bos_id;
   std::optional<int64_t> pad_id;
   std::vector<int64_t> eos_ids;
+  DropoutRates dropout = UsualDropout(config);
 };
 
 // Refuses settings that change the arithmetic in a way that Transformer does not. Errors name `origin`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "infini_train/models/dropout.h"
 #include "infini_train/nn/module.h"
 #include "infini_train/ops/loss.h"
 
@@ -14,6 +15,7 @@ struct Tokens {
   Tensor positions;
   // For generation: what came before these tokens, which join it.
   KvCache* cache = nullptr;
+  PassDropout dropout;
 };
 
 // What the Trainer and generation need from a model.

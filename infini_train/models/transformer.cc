@@ -95,7 +95,7 @@ Tensor SelfAttention::Attend(const Tensor& packed, const Pass& pass) const {
   } else {
     if (pass.angles) qkv = Rope(qkv, kv_heads, *pass.angles);
     if (pass.cache != nullptr) pass.cache->StorePrompts(*this, qkv, kv_heads);
-    mixed = CausalAttention(qkv, kv_heads, pass.packed_positions);
+    mixed = pass.dropout.Attend(qkv, kv_heads, pass.packed_positions);
   }
   return Project(out_, Reshape(mixed, {batch, length, -1}), pass);
 }
@@ -139,8 +139,9 @@ Residual Block::Forward(const Residual& x, const Pass& pass) const {
   if (pass.is_step && IsPlain(*attention_) && IsPlain(*mlp_))
     return mlp_->Step(*mlp_norm_, attention_->Step(*attention_norm_, x, pass));
   const Normed before_attention = attention_norm_(x.sum, x.branch);
-  const Normed before_mlp = mlp_norm_(before_attention.sum, attention_(before_attention.out, pass));
-  return {before_mlp.sum, mlp_(before_mlp.out, pass)};
+  const Normed before_mlp =
+      mlp_norm_(before_attention.sum, pass.dropout.OfBranch(0, attention_(before_attention.out, pass)));
+  return {before_mlp.sum, pass.dropout.OfBranch(1, mlp_(before_mlp.out, pass))};
 }
 
 Transformer::Transformer(const TransformerConfig& config) : config_(config) {
@@ -169,19 +170,22 @@ Pass Transformer::PassOver(const Tokens& tokens) const {
   Pass pass{.packed_positions = tokens.positions,
             .recomputation = tokens.cache != nullptr ? Recomputation::kNone : recomputation_,
             .cache = tokens.cache,
-            .is_step = tokens.cache != nullptr && tokens.cache->prompts.empty()};
+            .is_step = tokens.cache != nullptr && tokens.cache->prompts.empty(),
+            .dropout = tokens.dropout};
   if (rope_) pass.angles = rope_->AnglesAt(PositionsOf(tokens));
   return pass;
 }
 
 Residual Transformer::Embed(const Tokens& tokens) const {
   const Tensor vectors = tokens_(tokens.ids);
-  return {positions_ ? vectors + positions_(PositionsOf(tokens)) : vectors};
+  return {tokens.dropout.OfEmbedding(positions_ ? vectors + positions_(PositionsOf(tokens)) : vectors)};
 }
 
 Residual Transformer::RunBlock(int64_t index, const Residual& x, const Pass& pass) const {
   const nn::Child<Block>& block = (*blocks_)[index];
-  return pass.recomputation == Recomputation::kFull ? Recomputed(block, x, pass) : block(x, pass);
+  Pass own = pass;
+  own.dropout = pass.dropout.InBlock(index);
+  return pass.recomputation == Recomputation::kFull ? Recomputed(block, x, own) : block(x, own);
 }
 
 Residual Transformer::RunBlocks(const Tokens& tokens) const {

@@ -29,6 +29,7 @@ struct Pass {
   // Whether each row is one more token after those in the cache. Then the kernels' number is much of the
   // cost.
   bool is_step = false;
+  PassDropout dropout;
 };
 
 // The residual stream is `sum + branch`. The next norm does that addition, in the same pass.

@@ -28,7 +28,8 @@ Tensor SelfAttention::Forward(const Tensor& x, const Tensor& is_padding) const {
   }
   const Tensor packed = Reshape(qkv_(x), {batch, length, 3 * heads_, x.size(2) / heads_});
   const std::vector<Tensor> qkv = Chunk(Transpose(packed, 1, 2), 3, 1);
-  return out_(Flatten(Transpose(ScaledDotProductAttention(qkv[0], qkv[1], qkv[2], options), 1, 2), 2));
+  const Tensor mixed = ScaledDotProductAttention(qkv[0], qkv[1], qkv[2], options);
+  return out_(Reshape(Transpose(mixed, 1, 2), x.shape()));
 }
 
 }  // namespace infini_train::nn

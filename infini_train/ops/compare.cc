@@ -21,7 +21,7 @@ Tensor Compare(const TensorOrScalar& first, const TensorOrScalar& second) {
   return pointwise::Compute(F(), DType::kBool, common(a), common(b));
 }
 
-const Tensor& CheckMask(std::string_view op, const Tensor& mask) {
+Tensor CheckMask(std::string_view op, const Tensor& mask) {
   INFINI_CHECK(mask.dtype() == DType::kBool, "[{}] needs a bool tensor, not {}; compare it with 0", op,
                mask.dtype());
   return mask;

@@ -12,9 +12,9 @@ Tensor Dropout(const Tensor& x, double probability, bool training) {
   if (!training || probability == 0) return x;
   const kernels::DropoutRule rule{.threshold = static_cast<uint32_t>(probability * UINT32_MAX),
                                   .scale = probability < 1 ? 1 / (1 - probability) : 0};
-  const auto drop = [rule, seed = autograd::DrawSeed(x.device())](const Tensor& in) {
+  const auto drop = [rule, seeds = autograd::DrawSeed(x.device())](const Tensor& in) {
     Tensor out = in.NewEmpty(in.shape());
-    if (in.numel() > 0) kernels::dropout(in.device(), out, raw::Contiguous(in), seed, rule);
+    if (in.numel() > 0) kernels::dropout(in.device(), out, raw::Contiguous(in), seeds, rule);
     return out;
   };
   Tensor out = drop(x);

@@ -25,6 +25,8 @@ struct StepScalars {
 };
 // Keeps the tokens aligned.
 constexpr int64_t kScalarSlots = 32;
+// Holds the dropout seed of the first sequence of the step.
+constexpr int64_t kSeedSlot = 1;
 
 }  // namespace
 
@@ -41,6 +43,9 @@ Trainer::Trainer(const models::LanguageModel& model, optim::Optimizer& optimizer
   INFINI_CHECK(options_.batch_size > 0 && options_.accumulation > 0, "a step needs at least one sequence");
   INFINI_CHECK(options_.dtype != DType::kFloat16 || optimizer.options().dynamic_loss_scale,
                "training in float16 needs an optimizer with dynamic_loss_scale");
+  INFINI_CHECK(
+      options_.dropout == models::DropoutRates() || mesh_.tensor.size() == 1,
+      "dropout does not go with tensor parallelism, whose ranks would draw other masks than one process");
   if (!options_.profile.empty())
     parallel::OnFirstRank(mesh_.world, [&] { const io::AtomicFile can_be_written(options_.profile); });
 }
@@ -132,6 +137,8 @@ void Trainer::Upload(const std::vector<data::Batch>& batches, double learning_ra
   const double token_weight = 1 / parallel::Combine(mesh_.data, supervised_tokens);
   values[0] = std::bit_cast<int64_t>(
       StepScalars{static_cast<float>(learning_rate), static_cast<float>(token_weight)});
+  values[kSeedSlot] =
+      RandomKey(options_.dropout_seed).Fold("dropout").Bits(progress_.steps) / 4;  // Room to add.
   CopyInto(inputs_, Tensor::FromVector(values, inputs_.shape()));
 }
 
@@ -151,6 +158,11 @@ void Trainer::Learn() {
     const auto part = [&](int index) { return raw::Select(raw::Select(batches, 0, i), 0, index); };
     tokens.push_back({part(0), batches.size(1) > 2 ? part(2) : Tensor()});
     targets.push_back(part(1));
+    if (options_.dropout == models::DropoutRates()) continue;
+    const int64_t first = (i * mesh_.data.size() + mesh_.data.rank()) * options_.batch_size;
+    const Tensor places = first + Arange(options_.batch_size, DType::kInt64, device_);
+    tokens.back().dropout = {options_.dropout, raw::Select(inputs_, 0, kSeedSlot) +
+                                                   places * models::PassDropout::kSeedsPerSequence};
   }
   const auto weigh = [&](const Tensor& summed_loss) {
     const Tensor share = summed_loss * token_weight;

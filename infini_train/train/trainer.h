@@ -39,6 +39,10 @@ struct TrainerOptions {
   bool cuda_graph = true;
   // Run profiles up to three steps, after up to two that warm up, and writes their Chrome trace here.
   std::filesystem::path profile;
+
+  // For training steps. A sequence's masks depend on the seed, the step and its place in the step.
+  models::DropoutRates dropout;
+  uint64_t dropout_seed = 0;
 };
 
 // How far a run has come. With the weights and the optimizer's state, this is all that a resume needs.

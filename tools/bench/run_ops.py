@@ -16,8 +16,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
-Tensor = torch.Tensor
 REDUCTIONS = ["mean", "sum", "none"]
 
 
