@@ -27,6 +27,8 @@
 #include "infini_train/nn/summary.h"
 #include "infini_train/ops/ops.h"
 #include "infini_train/optim/muon.h"
+#include "infini_train/parallel/model.h"
+#include "infini_train/parallel/replica.h"
 #include "infini_train/train/checkpoint_writer.h"
 #include "infini_train/train/precision.h"
 #include "infini_train/train/profile_report.h"

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#ifdef _OPENMP
+#if defined(_OPENMP) && __has_include(<omp.h>)
 #include <omp.h>
 #endif
 
@@ -48,7 +48,7 @@ class DataLoader::Pass::Prefetcher {
   }
 
   void Work(const std::stop_token& stop) {
-#ifdef _OPENMP
+#if defined(_OPENMP) && __has_include(<omp.h>)
     omp_set_num_threads(1);  // A team of its own would compete with the training's.
 #endif
     const int64_t ahead = 2 * loader_.options_.workers;

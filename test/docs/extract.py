@@ -11,7 +11,7 @@ from pathlib import Path
 NAMES = """
     Tensor x, Tensor y, Tensor mask, Tensor index, Tensor weight, Tensor bias, DType dtype, Device device,
     RandomKey key, nn::Module& model, const TensorFunction& function, const std::filesystem::path& path,
-    const std::shared_ptr<data::SampleDataset>& dataset"""
+    const std::shared_ptr<data::SampleDataset>& dataset, const comm::ProcessGroup& world"""
 
 text = "\n".join(Path(page).read_text() for page in sys.argv[2:])
 source = "".join(re.findall(r"^```cpp\n(.*?)^```", text, re.M | re.S))
