@@ -24,3 +24,17 @@ endif()
 add_subdirectory(comm)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/cuda)
+
+# A unity build joins the C++ files of each folder. Across layers, names such as Reshape and raw::Reshape would
+# clash. The CPU's kernels are joined only for the linter, since that would change what is inlined into them.
+set_target_properties(infini_train PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources infini_train SOURCES)
+list(FILTER sources INCLUDE REGEX "\\.cc$")
+if(NOT INFINI_TRAIN_LINT)
+  list(FILTER sources EXCLUDE REGEX "/kernels/cpu/[^/]*$")
+endif()
+foreach(source ${sources})
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()

@@ -13,7 +13,7 @@ mypy tools
 
 # Unity files let clang-tidy parse the libraries' headers a few times instead of once per source file.
 cmake -B build/lint -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_UNITY_BUILD=ON \
-  -DCMAKE_UNITY_BUILD_BATCH_SIZE=40
+  -DCMAKE_UNITY_BUILD_BATCH_SIZE=40 -DINFINI_TRAIN_LINT=ON
 tidy=(xargs -P "$(nproc)" -I {} clang-tidy --quiet --config-file .clang-tidy {})
 grep -oP '"file": "\K[^"]+\.(cc|cxx)' build/lint/compile_commands.json |
   "${tidy[@]}" -p build/lint --extra-arg=-Wno-unknown-pragmas --extra-arg=-DEIGEN_DONT_PARALLELIZE

@@ -36,9 +36,11 @@ install_python_packages() {
 }
 
 # Builds the given targets, or everything, in build/. CMAKE_FLAGS adds to the configuration.
+# Compiling files in batches saves most of the time, which goes into parsing headers.
 build() {
   install_packages "${BUILD_PACKAGES[@]}"
   # shellcheck disable=SC2086
-  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -B build --log-level=WARNING ${CMAKE_FLAGS:-} >&2
+  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -B build --log-level=WARNING -DCMAKE_UNITY_BUILD=ON \
+    -DCMAKE_UNITY_BUILD_BATCH_SIZE=12 ${CMAKE_FLAGS:-} >&2
   cmake --build build --parallel "$(nproc)" ${1:+--target "$@"} >&2
 }

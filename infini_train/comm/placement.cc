@@ -7,7 +7,8 @@
 
 #include <sched.h>
 #include <unistd.h>
-#ifdef _OPENMP
+#if defined(_OPENMP) && __has_include(<omp.h>)  // The linter has none.
+#define INFINI_HAS_OMP_H
 #include <omp.h>
 #endif
 
@@ -29,7 +30,7 @@ cpu_set_t AllowedCores() {
 }
 
 void DivideThreads([[maybe_unused]] int ranks) {
-#ifdef _OPENMP
+#ifdef INFINI_HAS_OMP_H
   omp_set_num_threads(std::max(1, omp_get_max_threads() / ranks));
 #endif
 }

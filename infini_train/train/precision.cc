@@ -33,10 +33,14 @@ TensorTrace TraceOf(std::string name, const Tensor& tensor, double unit) {
   return trace;
 }
 
+bool HasFloats(const Tensor& x) {
+  return x.defined() && IsFloating(x.dtype()) && x.device() != Device::Meta();
+}
+
 // Runs scale their loss in different ways, so arithmetic on single values is of interest only if it fails.
 bool OnlyWeighsLoss(const autograd::OpTensors& op) {
   const auto is_number = [](const Tensor& x) {
-    return !x.defined() || (x.rank() == 0 && std::isfinite(x.Item<double>()));
+    return !HasFloats(x) || (x.rank() == 0 && std::isfinite(x.Item<double>()));
   };
   return std::ranges::all_of(op.inputs, is_number) && std::ranges::all_of(op.outputs, is_number);
 }
@@ -58,7 +62,7 @@ PrecisionRecorder::PrecisionRecorder() {
     if (OnlyWeighsLoss(op)) return;
     // Gradients count in units of the loss's own, so that float16's loss scale makes no difference.
     if (!loss_gradient_) {
-      const bool is_loss = op.outputs[0].defined() && op.outputs[0].numel() == 1;
+      const bool is_loss = HasFloats(op.outputs[0]) && op.outputs[0].numel() == 1;
       const double gradient = is_loss ? op.outputs[0].Item<double>() : 1;
       loss_gradient_ = std::isnormal(gradient) ? gradient : 1;
     }
@@ -73,7 +77,7 @@ void PrecisionRecorder::Add(std::string_view op, std::string_view role, std::spa
   const int repeat = ++repeats_[stem];
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Tensor& tensor = tensors[i];
-    if (!tensor.defined() || !IsFloating(tensor.dtype()) || tensor.device() == Device::Meta()) continue;
+    if (!HasFloats(tensor)) continue;
     const std::string suffix = repeat > 1 ? fmt::format(" #{}", repeat) : "";
     trace_.push_back(TraceOf(fmt::format("{} {}{}", stem, i, suffix), tensor, unit));
   }

@@ -62,7 +62,7 @@ TEST(Hooks, OpsAreSeenForwardAndBackward) {
   EXPECT_THAT(log, ElementsAre("mul 2 4", "affine 4 20", "affine 5 1", "mul 20 5"));
 }
 
-class TwoLayers : public nn::Module {
+class HookedNetwork : public nn::Module {
  public:
   struct Result {
     Tensor first, second;
@@ -79,7 +79,7 @@ class TwoLayers : public nn::Module {
 };
 
 TEST(Hooks, ModulesShowTheirTensors) {
-  TwoLayers model;
+  HookedNetwork model;
   model.Initialize();
   std::vector<int64_t> widths;
   const auto note = [&](nn::Module::Tensors tensors) {
@@ -107,7 +107,8 @@ TEST_P(HooksOnDevice, RepeatedWorkCallsAHookEveryTime) {
   EXPECT_EQ(x.grad().Item(), 16);
 }
 
-train::PrecisionTrace TraceOfStep(TwoLayers& model, const Tensor& x, double shift, double loss_scale = 1) {
+train::PrecisionTrace TraceOfStep(HookedNetwork& model, const Tensor& x, double shift,
+                                  double loss_scale = 1) {
   const train::PrecisionRecorder recorder;
   for (const nn::Parameter& parameter : model.Parameters()) parameter.value.ZeroGrad();
   const Tensor loss = Sum(model.Forward(x, shift).second), seed = Full({}, loss_scale);
@@ -116,7 +117,7 @@ train::PrecisionTrace TraceOfStep(TwoLayers& model, const Tensor& x, double shif
 }
 
 TEST(Precision, NamesTheFirstNonFiniteOutputOrGradient) {
-  TwoLayers model;
+  HookedNetwork model;
   model.Initialize();
   CopyInto(model.State().at("first.bias"), Zeros({40}));
   EXPECT_EQ(train::FirstNonFinite(TraceOfStep(model, Zeros({3, 4}), 1)), nullptr);
@@ -125,7 +126,7 @@ TEST(Precision, NamesTheFirstNonFiniteOutputOrGradient) {
 }
 
 TEST(Precision, NamesTheFirstDifferenceAndEstimatesIt) {
-  TwoLayers model;
+  HookedNetwork model;
   model.Initialize();
   const Tensor x = Normal({50, 4}, RandomKey(0), 1);
   const TempDir folder;

@@ -44,6 +44,11 @@ class PrecisionTest(ProgramTestCase):
         if has_gpu():
             self.assertRegex(self.compare(device="cuda"), r"all \d\d+ tensors agree within 0.001")
 
+    def test_ranks_that_share_a_model(self) -> None:
+        self.training |= dict(nthread_per_process=4, pipeline_parallel=2, zero_stage=1)
+        self.train(precision_check="theirs", num_iteration=1)
+        self.assertRegex(self.compare(), r"all \d\d+ tensors agree")
+
     def test_it_names_the_first_difference(self) -> None:
         self.train(precision_check="theirs", num_iteration=1)
         epsilon = self.write(
