@@ -221,7 +221,7 @@ class RealModelTest(GenerationTestCase):
             for kind in ["none", "int8"]
         )
         self.assertNotEqual(exact, rounded)
-        self.assertLess(rounded / exact, 1.02)
+        self.assertLess(rounded / exact, 1.01)
 
 
 if __name__ == "__main__":
