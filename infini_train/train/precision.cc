@@ -38,7 +38,9 @@ bool HasFloats(const Tensor& x) {
 }
 
 // Runs scale their loss in different ways, so arithmetic on single values is of interest only if it fails.
-bool OnlyWeighsLoss(const autograd::OpTensors& op) {
+// The seams between a pipeline's graphs compute nothing, and leave their outputs unwritten.
+bool IsBookkeeping(const autograd::OpTensors& op) {
+  if (op.name == "seam") return true;
   const auto is_number = [](const Tensor& x) {
     return !HasFloats(x) || (x.rank() == 0 && std::isfinite(x.Item<double>()));
   };
@@ -56,10 +58,10 @@ double RelativeDistance(const TensorTrace& a, const TensorTrace& b) {
 
 PrecisionRecorder::PrecisionRecorder() {
   forward_ = autograd::OnOp([this](const autograd::OpTensors& op) {
-    if (!OnlyWeighsLoss(op)) Add(op.name, ", output", op.outputs, 1);
+    if (!IsBookkeeping(op)) Add(op.name, ", output", op.outputs, 1);
   });
   backward_ = autograd::OnOpBackward([this](const autograd::OpTensors& op) {
-    if (OnlyWeighsLoss(op)) return;
+    if (IsBookkeeping(op)) return;
     // Gradients count in units of the loss's own, so that float16's loss scale makes no difference.
     if (!loss_gradient_) {
       const bool is_loss = HasFloats(op.outputs[0]) && op.outputs[0].numel() == 1;
