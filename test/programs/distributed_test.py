@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -274,6 +275,22 @@ class MishapTest(DistributedTestCase):
         self.assertEqual(job.returncode, 1)
         self.assertIn("did not resume from", log)
         self.assertEqual([path.name for path in self.root.glob("step_*")], ["step_00000001"])
+
+    def test_a_save_that_fails_on_one_rank_costs_no_checkpoint(self) -> None:
+        flags = dict(zero_stage=1, num_iteration=10**7, save=self.root, save_interval=1)
+        with self.started(infini_run(2), flags | dict(metrics_file=None)) as job:
+            self.wait_for(job, self.root / "step_00000001")
+            second = next(
+                pid
+                for pid in children(job.pid)
+                if b"\0RANK=1\0" in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+            )
+            resource.prlimit(second, resource.RLIMIT_FSIZE, (1000, 1000))
+            _, log = job.communicate(timeout=120)
+        self.assertEqual(job.returncode, 1)
+        self.assertRegex(log.splitlines()[-1], "cannot save .*File too large")
+        self.assertEqual([path.name for path in self.root.glob(".*")], [".infini_train_lock"])
+        self.assertNotIn("passed over", self.succeed(dict(load=self.root, num_iteration=0)).log)
 
     def test_a_damaged_share_is_passed_over(self) -> None:
         serial = self.train()
