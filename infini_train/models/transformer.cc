@@ -80,9 +80,9 @@ Residual SelfAttention::Step(const nn::Norm& norm, const Residual& x, const Pass
   return {qkv.sum, Attend(qkv.out, pass)};
 }
 
-Tensor SelfAttention::Attend(const Tensor& packed, const Pass& pass) const {
-  const int64_t batch = packed.size(0), length = packed.size(1);
-  Tensor qkv = Reshape(packed, {batch, length, -1, head_size_});
+Tensor SelfAttention::Attend(Tensor qkv, const Pass& pass) const {
+  const int64_t batch = qkv.size(0), length = qkv.size(1);
+  qkv = Reshape(qkv, {batch, length, -1, head_size_});
   const int64_t kv_heads = qkv.size(2) / (group_ + 2);
   if (q_norm_) {
     const std::vector<Tensor> parts = Split(qkv, {group_ * kv_heads, kv_heads, kv_heads}, 2);

@@ -47,7 +47,7 @@ class SelfAttention : public nn::Module {
 
  private:
   // All that follows the first product.
-  Tensor Attend(const Tensor& packed, const Pass& pass) const;
+  Tensor Attend(Tensor qkv, const Pass& pass) const;
 
   int64_t head_size_;
   int64_t group_;  // Query heads for each key head.
