@@ -184,14 +184,15 @@ TEST(ParallelModel, MuonSeesWholeMatrices) {
   ExpectSerialResults({.family = "llama", .optimizer = "muon"}, {kHybrid, {3, {.zero_stage = 1}}}, 2e-2);
 }
 
-TEST(ParallelModel, TrainsInSixteenBits) {
-  ExpectSerialResults({.dtype = DType::kBFloat16}, {kHybrid, {2, {.zero_stage = 1}}}, 1e-1);
-  ExpectSerialResults({.family = "llama", .lora_targets = {"all-linear"}, .dtype = DType::kBFloat16},
-                      {kHybrid}, 1e-1);
-}
-
-TEST(ParallelModel, TrainsInFloat8) {
-  ExpectSerialResults({.dtype = DType::kBFloat16, .float8 = true}, {kHybrid, {2, {.zero_stage = 2}}}, 1e-1);
+// Adam would turn the rounding of small gradients into whole steps, and the runs would drift apart.
+TEST(ParallelModel, TrainsInLowPrecision) {
+  const Division zero2 = {2, {.zero_stage = 2}};
+  Recipe recipe{.optimizer = "sgd", .dtype = DType::kBFloat16};
+  ExpectSerialResults(recipe, {kHybrid, {2, {.zero_stage = 1}}}, 5e-2);
+  recipe.float8 = true;
+  ExpectSerialResults(recipe, {kHybrid, zero2}, 3e-2);
+  recipe = {.family = "llama", .lora_targets = {"all-linear"}, .optimizer = "sgd", .dtype = DType::kBFloat16};
+  ExpectSerialResults(recipe, {kHybrid}, 5e-2);
 }
 
 TEST(Layout, RefusesWhatCannotWork) {
