@@ -37,10 +37,4 @@ std::string SettingsToJson(const ModelSettings& settings);
 // For a model that names no special tokens: those of GPT-2 or LLaMA 3, if it has their vocabulary.
 ModelSettings WithUsualTokens(const TransformerConfig& config);
 
-inline std::string ConfigToJson(const TransformerConfig& config) { return SettingsToJson({config}); }
-inline TransformerConfig ConfigFromJson(std::string_view text,
-                                        const std::filesystem::path& origin = "config.json") {
-  return SettingsFromJson(text, origin).config;
-}
-
 }  // namespace infini_train::models

@@ -6,6 +6,11 @@
 namespace infini_train::models {
 namespace {
 
+std::string ConfigToJson(const TransformerConfig& config) { return SettingsToJson({config}); }
+TransformerConfig ConfigFromJson(std::string_view text, const std::filesystem::path& origin = "config.json") {
+  return SettingsFromJson(text, origin).config;
+}
+
 // A repeated key takes its last value.
 std::string ConfigText(std::string_view family, std::string_view more = R"("use_cache": true)") {
   return fmt::format(R"({{"model_type": "{}", "vocab_size": 100, "hidden_size": 64, "intermediate_size": 96,

@@ -42,7 +42,7 @@ struct Barrier {
   // Waits for phase `phase`, counting from 0. Phase -1 is complete from the start.
   __device__ void Wait(int phase) const {
     uint32_t done = 0;
-    while (done == 0) {
+    while (done == 0) {  // NOLINT(bugprone-infinite-loop): the instruction sets it.
       asm volatile(
           "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2; selp.b32 %0, 1, 0, "
           "done; }"

@@ -17,7 +17,7 @@ namespace infini_train::kernels::cuda {
 struct Tiling {
   static constexpr int kRows = 2 * kTile;
 
-  Tiling(const Shape& result, int tile_columns = 4 * kTile)
+  explicit Tiling(const Shape& result, int tile_columns = 4 * kTile)
       : rows(result[0]),
         columns(result[1]),
         width(tile_columns),
