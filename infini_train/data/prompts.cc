@@ -46,13 +46,12 @@ void ReadPrompts(const std::filesystem::path& path, const std::function<void(con
 
   int64_t count = 0;
   while (!file.window().empty() || file.Extend()) {
-    const size_t end = file.window().find('\n');
+    const size_t end = file.window().find_first_of("\r\n");
     INFINI_CHECK(std::min(end, file.window().size()) <= kLongestLine,
                  "{}:{}: the line is longer than {} bytes", path.string(), file.line(), kLongestLine);
     if (end == std::string_view::npos && file.Extend()) continue;
-    std::string_view line = file.window().substr(0, end);
+    const std::string_view line = file.window().substr(0, end);
     const size_t length = std::min(line.size() + 1, file.window().size());
-    if (line.ends_with('\r')) line.remove_suffix(1);
     if (!StripWhitespace(line).empty()) {
       BlameLine(file, file.line(), [&] { use({std::string(line)}); });
       ++count;
@@ -74,8 +73,7 @@ void ReadQuestions(const std::filesystem::path& path, const std::function<void(c
     // The Hugging Face copy of HellaSwag writes its labels as strings.
     const int64_t count = std::ssize(question.endings);
     int64_t& answer = question.answer;
-    const std::string written = label.is_string() ? label.get<std::string>() : label.dump();
-    while (answer < count && written != std::to_string(answer)) ++answer;
+    while (answer < count && label != answer && label != std::to_string(answer)) ++answer;
     INFINI_CHECK(answer < count, "\"label\" must be the index of an ending, from 0 to {}", count - 1);
     use(question);
   });
