@@ -10,8 +10,9 @@ Float8Layer* Float8LayerOf(const Tensor& weight);
 
 // A weight (outputs, inputs), and the operands of its three products in the precision that it runs in:
 //
-//   out = x.by_rows Forward()    x_grad = grad.by_rows Backward()    weight_grad = grad.by_columnsᵀ
-//   x.by_columns
+//   out = x.by_rows Forward()
+//   x_grad = grad.by_rows Backward()
+//   weight_grad = grad.by_columnsᵀ x.by_columns
 //
 // The last can read one of its float8 operands by rows, so only the narrower one is really stored twice.
 class WeightMatrix {

@@ -24,6 +24,7 @@ class FusedProduct {
   static constexpr int kGradients = kForward ? 0 : 2;  // Outputs after so many are values, as the inputs are.
   static constexpr int kPanels = 4 / kSums;            // Of each output, per tile.
   static constexpr bool kSumsColumns = std::is_same_v<F, Mul>;
+  // In float8 the products are so quick that the finishers alone fall behind.
   static constexpr bool kIsHelped = kQuantizes && kSums == 1 && kOutputs<F> > 1;
   using Share = Handover::Share;
 
@@ -62,7 +63,7 @@ class FusedProduct {
     Handover handover;
     for (int pair = FirstTask(); pair < tiling_.pairs(); pair += TaskStep()) {
       WideAccumulator sums;
-      // Or ptxas keeps the last tile's in their registers, which helping needs.
+      // Otherwise ptxas keeps the last tile's sums alive, in registers that FinishTile needs.
       if (kIsHelped) std::fill(sums, sums + 4, Accumulator());
       wide_.Multiply(ring, sums);
 #pragma unroll

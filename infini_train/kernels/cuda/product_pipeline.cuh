@@ -1,7 +1,7 @@
 #pragma once
 
 #include "infini_train/core/view.h"
-#include "infini_train/kernels/cuda/float8.cuh"
+#include "infini_train/kernels/cuda/eight.cuh"
 #include "infini_train/kernels/cuda/hopper.cuh"
 #include "infini_train/kernels/cuda/panel_map.h"
 

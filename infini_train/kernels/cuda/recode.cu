@@ -1,7 +1,7 @@
 // A thread converts a square of 8 x 8 values, and so can write it by columns as well, straight from its
 // registers. A warp is 8 squares down and 4 across, which makes each access whole sectors.
 
-#include "infini_train/kernels/cuda/float8.cuh"
+#include "infini_train/kernels/cuda/eight.cuh"
 #include "infini_train/kernels/cuda/products.h"
 #include "infini_train/kernels/raw.h"
 

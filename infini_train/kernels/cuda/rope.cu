@@ -1,7 +1,7 @@
 // A thread turns eight pairs in each of a few heads, which share their angles.
 
 #include "infini_train/kernels/cuda/attention.h"
-#include "infini_train/kernels/cuda/float8.cuh"
+#include "infini_train/kernels/cuda/eight.cuh"
 
 namespace infini_train::kernels::cuda {
 namespace {
