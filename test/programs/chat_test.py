@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import text_support as support
+from script_support import main, require
 
-try:
-    import transformers
-except ImportError as error:
-    support.skip_script(str(error))
+transformers = require("transformers")
 
 ROLES = [
     ["user", "assistant"],
@@ -91,4 +89,4 @@ class ChatTest(support.TokenizeTestCase):
 
 
 if __name__ == "__main__":
-    support.main()
+    main()

@@ -4,21 +4,19 @@ import json
 import resource
 from pathlib import Path
 
-from model_support import (
+from model_support import ModelTestCase, edit_json
+from reference_models import (
     DEVICES,
     LLAMA3_ROPE,
     MODELS,
     TRAINING,
-    Flags,
-    ModelTestCase,
-    edit_json,
     llmc_gpt2,
     load,
-    main,
     random_model,
     safetensors,
     torch,
 )
+from script_support import Flags, main
 
 
 def contents(folder: Path) -> dict[str, bytes]:

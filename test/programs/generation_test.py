@@ -8,19 +8,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from model_support import (
-    BUILD,
-    DEVICES,
-    ROOT,
-    Flags,
-    ModelTestCase,
-    download,
-    load,
-    main,
-    random_model,
-    torch,
-    transformers,
-)
+from model_support import ModelTestCase
+from reference_models import DEVICES, download, load, random_model, torch, transformers
+from script_support import BUILD, ROOT, Flags, main
 
 GPT2 = "openai-community/gpt2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"

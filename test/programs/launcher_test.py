@@ -7,17 +7,16 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 import unittest
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from program_support import GPT2
+from script_support import BUILD, ScratchTestCase, as_arguments
 
-INFINI_RUN = str(GPT2.with_name("infini_run"))
-BENCH = str(GPT2.with_name("collectives_bench"))
+INFINI_RUN = str(BUILD / "infini_run")
+BENCH = str(BUILD / "collectives_bench")
 TORCHRUN = Path(sys.executable).with_name("torchrun")
 CHECK = [BENCH, "--device=cpu", "--repeats=0", "--counts=0,1,1001", "--dtypes=float32,bfloat16,float16,int64"]
 ENDLESS = [BENCH, "--device=cpu", "--repeats=100000000", "--counts=1"]
@@ -48,11 +47,9 @@ def tcp_sockets(pid: int) -> list[tuple[str, bool]]:
     return [(row[1].split(":")[0], row[3] == "0A") for row in rows if f"socket:[{row[9]}]" in owned]
 
 
-class LauncherTestCase(unittest.TestCase):
+class LauncherTestCase(ScratchTestCase):
     def setUp(self) -> None:
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.folder = Path(scratch.name)
+        super().setUp()
         self.port = free_port()
 
     def spawn(self, command: list[str], **variables: Any) -> Process:
@@ -68,9 +65,7 @@ class LauncherTestCase(unittest.TestCase):
     def launch(self, program: str | list[str], **flags: Any) -> Process:
         flags = dict(nproc_per_node=2, rdzv_endpoint=f"127.0.0.1:{self.port}") | flags
         program = ["sh", "-c", program] if isinstance(program, str) else program
-        return self.spawn(
-            [INFINI_RUN, *(f"--{name}={value}" for name, value in flags.items()), "--", *program]
-        )
+        return self.spawn([INFINI_RUN, *as_arguments(flags), "--", *program])
 
     def launch_nodes(self, program: str | list[str], **flags: Any) -> list[Process]:
         return [self.launch(program, nnodes=2, node_rank=node, **flags) for node in range(2)]

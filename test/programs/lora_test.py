@@ -3,23 +3,19 @@
 import json
 from typing import Any
 
-from model_support import (
+from model_support import ModelTestCase, edit_json, edit_tensors
+from reference_models import (
     DEVICES,
     TRAINING,
-    Flags,
-    ModelTestCase,
-    edit_json,
-    edit_tensors,
     largest_difference,
     load,
-    main,
     random_model,
     randomize,
-    require,
     safetensors,
     torch,
     train,
 )
+from script_support import Flags, main, require
 
 peft = require("peft")
 

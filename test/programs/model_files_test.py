@@ -7,22 +7,19 @@ import struct
 from typing import Any
 from unittest import mock
 
-from model_support import (
+from model_support import ModelTestCase, edit_json, edit_tensors
+from reference_models import (
     DEVICES,
     LLAMA3_ROPE,
     MODELS,
     VOCABULARY,
-    ModelTestCase,
     Tensor,
-    edit_json,
-    edit_tensors,
     llmc_gpt2,
-    llmc_header,
-    main,
     random_model,
     stored_bytes,
     torch,
 )
+from script_support import llmc_header, main
 
 
 def llmc_llama(model: Any, dtype: Any, fractions: bool) -> bytes:

@@ -4,19 +4,9 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from model_support import (
-    DEVICES,
-    TRAINING,
-    Flags,
-    ModelTestCase,
-    largest_difference,
-    load,
-    main,
-    random_model,
-    randomize,
-    require,
-    train,
-)
+from model_support import ModelTestCase
+from reference_models import DEVICES, TRAINING, largest_difference, load, random_model, randomize, train
+from script_support import Flags, main, require
 
 peft = require("peft")
 

@@ -8,21 +8,20 @@ import subprocess
 import sys
 import unittest
 import warnings
-from pathlib import Path
 
-from program_support import GPT2
+from script_support import BUILD, ROOT, skip_script
 
 try:
     import torch
-except ImportError:
-    sys.exit(77)
+except ImportError as error:
+    skip_script(error)
 
 from op_arguments import ARGUMENTS, Draw
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools/bench"))
+sys.path.append(str(ROOT / "tools/bench"))
 import run_ops  # noqa: E402
 
-PROGRAM = GPT2.with_name("run_ops")
+PROGRAM = BUILD / "run_ops"
 CASES = int(os.environ.get("OP_CASES", 20))
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 # Losses of 16-bit inputs are float32, as under PyTorch's autocast.

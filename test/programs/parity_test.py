@@ -4,18 +4,9 @@ import copy
 import itertools
 from typing import Any
 
-from model_support import (
-    DEVICES,
-    MODELS,
-    TRAINING,
-    ModelTestCase,
-    largest_difference,
-    load,
-    main,
-    random_model,
-    torch,
-    train,
-)
+from model_support import ModelTestCase
+from reference_models import DEVICES, MODELS, TRAINING, largest_difference, load, random_model, torch, train
+from script_support import main
 
 
 def distance(first: Any, second: Any) -> float:

@@ -3,19 +3,9 @@
 import os
 from pathlib import Path
 
-from model_support import (
-    DEVICES,
-    ROOT,
-    ModelTestCase,
-    Tensor,
-    download,
-    largest_difference,
-    load,
-    main,
-    torch,
-    train,
-    transformers,
-)
+from model_support import ModelTestCase
+from reference_models import DEVICES, Tensor, download, largest_difference, load, torch, train, transformers
+from script_support import ROOT, main
 
 TEXT = Path(os.environ.get("INFINI_TRAIN_TEST_TEXT", ROOT / "docs/models.md"))
 

@@ -6,26 +6,16 @@ import os
 import random
 import struct
 import subprocess
-import sys
-import tempfile
 import unittest
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
-PROGRAM = Path(os.environ.get("INFINI_TRAIN_BUILD", ROOT / "build")) / "infini_tokenize"
+from script_support import BUILD, ROOT, ScratchTestCase, require
 
+huggingface_hub = require("huggingface_hub")
+tokenizers = require("tokenizers")
 
-def skip_script(reason: str) -> NoReturn:
-    print(f"skipped: {reason}")
-    sys.exit(77)
-
-
-try:
-    import huggingface_hub
-    import tokenizers
-except ImportError as error:
-    skip_script(str(error))
+PROGRAM = BUILD / "infini_tokenize"
 
 # fmt: off
 FRAGMENTS = [
@@ -106,16 +96,10 @@ def qwen_style() -> Any:
     return tokenizer
 
 
-class TokenizeTestCase(unittest.TestCase):
+class TokenizeTestCase(ScratchTestCase):
     def setUp(self) -> None:
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.folder = Path(scratch.name)
+        super().setUp()
         self.output = self.folder / "tokens.bin"
-
-    def write(self, name: str, text: str) -> Path:
-        (self.folder / name).write_bytes(text.encode())
-        return self.folder / name
 
     def write_rows(self, rows: list[Any]) -> Path:
         return self.write("rows.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
@@ -143,10 +127,3 @@ class TokenizeTestCase(unittest.TestCase):
         """Shows only the first difference: unittest takes minutes to compare long lists."""
         at = len(os.path.commonprefix([actual, expected]))
         self.assertEqual(actual[at : at + 8], expected[at : at + 8], f"from token {at}")
-
-
-def main() -> NoReturn:
-    result = unittest.main(exit=False).result
-    if result.wasSuccessful() and result.skipped:
-        skip_script(result.skipped[0][1])
-    sys.exit(0 if result.wasSuccessful() else 1)

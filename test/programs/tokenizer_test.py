@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import text_support as support
+from script_support import main
 from text_support import tokenizers
 
 BARE = "--add_special_tokens=false"
@@ -107,4 +108,4 @@ class MistakeTest(support.TokenizeTestCase):
 
 
 if __name__ == "__main__":
-    support.main()
+    main()
