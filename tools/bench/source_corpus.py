@@ -8,9 +8,16 @@ import argparse
 import json
 import random
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 LARGEST_FILE = 100_000  # Larger ones are mostly generated tables.
+
+
+def sources() -> Iterator[str]:
+    for path in Path(sysconfig.get_path("purelib")).rglob("*.py"):
+        if path.is_file() and 0 < path.stat().st_size <= LARGEST_FILE:
+            yield path.read_text(errors="replace")
 
 
 def main() -> None:
@@ -18,10 +25,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
 
-    paths = Path(sysconfig.get_path("purelib")).rglob("*.py")
-    texts = sorted(
-        {p.read_text(errors="replace") for p in paths if p.is_file() and 0 < p.stat().st_size <= LARGEST_FILE}
-    )
+    texts = sorted(set(sources()))
     random.Random(0).shuffle(texts)
     held_out = len(texts) // 100
     for name, part in (("val", texts[:held_out]), ("train", texts[held_out:])):
