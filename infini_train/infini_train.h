@@ -4,6 +4,7 @@
 #include "infini_train/autograd/hooks.h"
 #include "infini_train/comm/world.h"
 #include "infini_train/core/profiler.h"
+#include "infini_train/core/progress.h"
 #include "infini_train/core/repeated_work.h"
 #include "infini_train/core/stream.h"
 #include "infini_train/data/data_loader.h"

@@ -1,8 +1,11 @@
 #include "example/common/ranks.h"
 
+#include <iostream>
+
 #include "example/common/flags.h"
 #include "example/common/generation_flags.h"
 #include "infini_train/comm/world.h"
+#include "infini_train/core/progress.h"
 #include "infini_train/parallel/mesh.h"
 
 DEFINE_int32(nthread_per_process, 1,
@@ -32,6 +35,7 @@ void OnEachRank(const std::function<void(const comm::ProcessGroup& world)>& body
   comm::RunRanks({FLAGS_device, FLAGS_nthread_per_process, FLAGS_comm_timeout},
                  [&](const comm::ProcessGroup& world) {
                    is_first_rank = world.rank() == 0;
+                   if (is_first_rank) ShowProgress(&std::cerr);
                    body(world);
                  });
 }

@@ -1,6 +1,7 @@
 #include "infini_train/train/evaluate.h"
 
 #include "infini_train/autograd/mode.h"
+#include "infini_train/core/progress.h"
 #include "infini_train/data/loader.h"
 #include "infini_train/parallel/agreement.h"
 #include "infini_train/parallel/model.h"
@@ -27,6 +28,7 @@ double Evaluate(const models::LanguageModel& model, const Validation& validation
 
   double loss = 0;
   int64_t tokens = 0;
+  ProgressMeter meter("validating", batches, "batches");
   // Replicas take turns. One without a batch in the last turn still runs, since others may need its weights.
   for (int64_t i = replicas.rank(); i < RoundUp(batches, replicas.size()); i += replicas.size()) {
     const int64_t first = i < batches ? i * batch_size : 0;
@@ -35,6 +37,7 @@ double Evaluate(const models::LanguageModel& model, const Validation& validation
     if (i >= batches) break;
     loss += sum;
     tokens += batch.supervised_tokens;
+    meter.Advance(std::min<int64_t>(replicas.size(), batches - i));
   }
   loss = parallel::Combine(replicas, loss);
   return loss / parallel::Combine(replicas, tokens);

@@ -1,10 +1,12 @@
 // Tokenizes text once, into a file that training maps instead of holding it in memory.
 
 #include <filesystem>
+#include <iostream>
 
 #include <gflags/gflags.h>
 
 #include "infini_train/core/error.h"
+#include "infini_train/core/progress.h"
 #include "infini_train/data/corpus.h"
 #include "infini_train/data/token_file.h"
 #include "infini_train/io/file.h"
@@ -34,6 +36,7 @@ void Tokenize() {
   INFINI_CHECK(!FLAGS_input.empty() && !FLAGS_output.empty(),
                "--input and --output are required; see --help");
   CheckOutputIsReplaceable(FLAGS_output);
+  ShowProgress(&std::cerr);
   const auto tokenizer =
       FLAGS_tokenizer.empty() ? data::ByteTokenizer() : data::LoadTokenizer(FLAGS_tokenizer);
 
