@@ -2,11 +2,11 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
+
+#include "infini_train/data/hash_index.h"
 
 namespace infini_train::data {
 
@@ -30,20 +30,16 @@ class Bpe {
   bool has_every_byte() const;
 
  private:
-  struct RankedMerge {
-    int32_t rank;
-    int32_t result;
-  };
-  struct WordHash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-
+  // HashIndex::kAbsent for a pair that has no merge.
+  int32_t RankOf(int32_t left, int32_t right) const;
   void MergeBytes(std::string_view word, std::vector<int64_t>& ids) const;
 
+  std::vector<std::string> tokens_;
+  std::vector<Merge> merges_;
   std::array<int32_t, 256> byte_ids_;
-  std::unordered_map<uint64_t, RankedMerge> merges_;
-  // Words known to end as one token. That is most words, so no other cache is needed.
-  std::unordered_map<std::string, int32_t, WordHash, std::equal_to<>> whole_words_;
+  HashIndex ranks_;
+  // The ids of words known to end as one token. That is most words, so no other cache is needed.
+  HashIndex whole_words_;
 };
 
 }  // namespace infini_train::data

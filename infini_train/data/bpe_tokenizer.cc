@@ -12,13 +12,16 @@ void AddedTokens::Add(Token token) {
   const auto shorter = [&](const Token& other) { return other.text.size() < token.text.size(); };
   const auto place = std::ranges::find_if(bucket, shorter);
   bucket.insert(place, std::move(token));
+  empty_ = false;
 }
 
-const AddedTokens::Token* AddedTokens::MatchStart(std::string_view text) const {
-  for (const Token& token : by_first_byte_[static_cast<uint8_t>(text[0])]) {
-    if (text.starts_with(token.text)) return &token;
+std::pair<size_t, const AddedTokens::Token*> AddedTokens::Find(std::string_view text) const {
+  for (size_t start = 0; !empty_ && start < text.size(); ++start) {
+    for (const Token& token : by_first_byte_[static_cast<uint8_t>(text[start])]) {
+      if (text.substr(start).starts_with(token.text)) return {start, &token};
+    }
   }
-  return nullptr;
+  return {text.size(), nullptr};
 }
 
 std::vector<int64_t> BpeTokenizer::EncodeChunk(std::string_view text) const {
@@ -43,16 +46,13 @@ void BpeTokenizer::EncodePiece(std::string_view text, size_t step, std::vector<i
     }
     pass_on(text.substr(done));
   } else if (const auto* added = std::get_if<AddedTokens>(&steps_[step])) {
-    for (size_t start = 0; start < text.size();) {
-      if (const AddedTokens::Token* token = added->MatchStart(text.substr(start))) {
-        pass_on(text.substr(0, start));
-        ids.push_back(token->id);
-        text.remove_prefix(std::exchange(start, 0) + token->text.size());
-      } else {
-        ++start;
-      }
+    while (!text.empty()) {
+      const auto [start, token] = added->Find(text);
+      pass_on(text.substr(0, start));
+      if (token == nullptr) break;
+      ids.push_back(token->id);
+      text.remove_prefix(start + token->text.size());
     }
-    pass_on(text);
   } else if (std::holds_alternative<ComposeStep>(steps_[step])) {
     pass_on(Compose(text));
   } else {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -20,11 +21,12 @@ class AddedTokens {
   };
 
   void Add(Token token);
-  // The longest token that starts `text`, which must not be empty; null if none does.
-  const Token* MatchStart(std::string_view text) const;
+  // Where the first token in `text` starts, and the longest one there; or the text's size and null.
+  std::pair<size_t, const Token*> Find(std::string_view text) const;
 
  private:
   std::vector<std::vector<Token>> by_first_byte_{256};  // Longest first.
+  bool empty_ = true;
 };
 
 struct ComposeStep {};

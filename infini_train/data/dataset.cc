@@ -1,5 +1,7 @@
 #include "infini_train/data/dataset.h"
 
+#include <deque>
+
 #include "infini_train/core/error.h"
 #include "infini_train/data/corpus.h"
 #include "infini_train/data/packed_dataset.h"
@@ -27,10 +29,10 @@ std::shared_ptr<const Dataset> OpenTokenFiles(const std::string& pattern, const 
 
 std::shared_ptr<const Dataset> OpenText(const std::string& pattern, const Tokenizer& tokenizer,
                                         const DatasetOptions& options) {
-  using Text = StreamDataset<std::vector<uint32_t>>;
+  using Text = StreamDataset<std::deque<uint32_t>>;  // A vector would need twice the memory while it grows.
   CheckDatasetOptions(options);
   std::vector<Text::Stream> text = {{.name = pattern}};
-  std::vector<uint32_t>& text_ids = text[0].ids;
+  std::deque<uint32_t>& text_ids = text[0].ids;
   auto rows = std::make_shared<PackedDataset>(pattern, options);
   TokenizeCorpus(
       io::Glob(pattern), tokenizer, {.chat_date = options.chat_date},

@@ -33,17 +33,19 @@ void PackedDataset::Add(const Example& example) {
   }
   truncated_ += kept < whole;
 
-  const int64_t first = std::ssize(tokens_);
+  std::vector<Token> tokens(kept + 1);
   for (int64_t i = 0; i <= kept; ++i) {
     INFINI_CHECK(
         example.ids[i] < vocab_size_,
         "{}: row {} has the id {}, outside the model's vocabulary of {}; is the tokenizer the model's?",
         name_, examples_, example.ids[i], vocab_size_);
     const bool supervised = i > 0 && example.supervised[i];
-    tokens_.push_back({static_cast<uint32_t>(example.ids[i]), supervised});
+    tokens[i] = {static_cast<uint32_t>(example.ids[i]), supervised};
     supervised_ += supervised;
   }
-  checksum_ = Checksum(io::AsBytes(std::span(tokens_).subspan(first)), checksum_);
+  checksum_ = Checksum(io::AsBytes(tokens), checksum_);
+  const int64_t first = std::ssize(tokens_);
+  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
   for (int64_t done = 0; done < kept; done += length_) Place({first + done, std::min(length_, kept - done)});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -41,7 +42,7 @@ class PackedDataset : public Dataset {
   std::string name_;
   int64_t length_;
   int64_t vocab_size_;
-  std::vector<Token> tokens_;
+  std::deque<Token> tokens_;
   std::vector<std::vector<Segment>> sequences_;
   std::multimap<int64_t, int64_t> sequences_by_room_;
   uint32_t checksum_ = 0;

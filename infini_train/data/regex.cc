@@ -1,5 +1,6 @@
 #include "infini_train/data/regex.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -39,8 +40,6 @@ std::string Pcre2Message(int code) {
 }
 
 struct MatchScratch {
-  // The default limit would stop on a few megabytes of spaces.
-  MatchScratch() { pcre2_set_match_limit(context, UINT32_MAX); }
   ~MatchScratch() {
     pcre2_match_data_free(data);
     pcre2_match_context_free(context);
@@ -58,7 +57,8 @@ Regex::Regex(std::string_view pattern) {
   int error = 0;
   size_t offset = 0;
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr),
+                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error,
+                            &offset, nullptr),
               pcre2_code_free);
   INFINI_CHECK(code_, "the pattern {} is not supported: {}", pattern, Pcre2Message(error));
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Where this fails, matching is only slower.
@@ -67,6 +67,8 @@ Regex::Regex(std::string_view pattern) {
 std::optional<std::string_view> Regex::Find(std::string_view text, size_t from) const {
   if (from == text.size()) return std::nullopt;
   thread_local const MatchScratch scratch;
+  // Sound patterns take a few steps for each byte; one that backtracks without end is stopped.
+  pcre2_set_match_limit(scratch.context, std::min<size_t>(100'000 + 64 * (text.size() - from), UINT32_MAX));
   const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                                  PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, scratch.data, scratch.context);
   if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;

@@ -61,4 +61,9 @@ void TextFile::Consume(size_t count) {
   begin_ += count;
 }
 
+int64_t TextFile::bytes_read() const {
+  const int64_t stored = gzoffset(file_.get());
+  return stored >= 0 ? stored : gztell(file_.get());
+}
+
 }  // namespace infini_train::data

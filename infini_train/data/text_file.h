@@ -27,6 +27,8 @@ class TextFile {
   const std::filesystem::path& path() const { return path_; }
   // Where the window starts.
   int64_t line() const { return line_; }
+  // Of the file as it is stored, or of the text for a pipe.
+  int64_t bytes_read() const;
 
  private:
   std::filesystem::path path_;

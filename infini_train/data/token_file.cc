@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "infini_train/core/error.h"
 #include "infini_train/data/utf8.h"
@@ -83,9 +84,12 @@ void TokenFileWriter::Append(std::span<const int64_t> ids) {
   size_ += std::ssize(ids);
   INFINI_CHECK(size_ <= kMaxTokens,
                "an llm.c token file holds at most {} tokens; split the input and write several", kMaxTokens);
-  for (const int64_t& id : ids) {
+  for (const int64_t id : ids)
     INFINI_CHECK(0 <= id && id < vocab_size_, "the id {} is outside the vocabulary of {}", id, vocab_size_);
-    pending_.append(reinterpret_cast<const char*>(&id), id_bytes_);  // The low bytes come first.
+  if (id_bytes_ == sizeof(uint16_t)) {
+    pending_ += io::AsBytes(std::vector<uint16_t>(ids.begin(), ids.end()));
+  } else {
+    pending_ += io::AsBytes(std::vector<uint32_t>(ids.begin(), ids.end()));
   }
   if (pending_.size() >= kFlushBytes) {
     file_.Write(pending_);

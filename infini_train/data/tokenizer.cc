@@ -10,9 +10,8 @@
 namespace infini_train::data {
 
 std::vector<int64_t> Tokenizer::Encode(std::string_view text) const {
-  constexpr size_t kChunkBytes = 32 << 10;
   CheckUtf8(text);
-  if (text.size() <= kChunkBytes) return EncodeChunk(text);
+  if (text.size() <= 2 * kChunkBytes) return EncodeChunk(text);
 
   std::vector<std::string_view> chunks;
   for (; !text.empty(); text.remove_prefix(chunks.back().size())) {

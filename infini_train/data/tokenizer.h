@@ -27,6 +27,9 @@ struct Vocabulary {
 // Turns text into ids and back. Immutable, so threads may share one.
 class Tokenizer {
  public:
+  // About as much text as is worth handing to a thread.
+  static constexpr size_t kChunkBytes = 32 << 10;
+
   virtual ~Tokenizer() = default;
 
   // The bare ids of UTF-8 text. Text that spells a special token stays text. Long text uses all threads.
