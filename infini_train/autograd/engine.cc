@@ -111,7 +111,7 @@ class BackwardPass final : public autograd::Gradients {
     } catch (const Error& error) {
       Fail("[{} backward] {}", node.name, error.what());
     }
-    if (has_work)
+    if (has_work && node.traits.is_op)
       autograd::OpBackwardHooks().ForEach(
           [&](const auto& hook) { hook({node.name, InputGrads(node), grads}); });
     grads.clear();

@@ -15,13 +15,18 @@ Edge::Edge(const Tensor& input) {
   device = input.device();
 }
 
+void Edge::PreferDType(DType cheaper) {
+  if (source != nullptr && source->node != nullptr && source->node->traits.reads_any_dtype) dtype = cheaper;
+}
+
 void Node::Attach(std::string_view name, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                  BackwardFunction backward) {
+                  BackwardFunction backward, NodeTraits traits) {
   static std::atomic<uint64_t> next_sequence = 0;
   const auto node = std::make_shared<Node>();
   node->name = name;
   node->sequence = next_sequence++;
   node->inputs = std::vector<Edge>(inputs.begin(), inputs.end());
+  node->traits = traits;
   node->backward = std::move(backward);
   for (const Tensor& output : outputs) {
     const int index = node->output_count++;
@@ -30,6 +35,7 @@ void Node::Attach(std::string_view name, std::span<const Tensor> inputs, std::sp
     output.set_requires_grad().autograd()->node = node;
     output.autograd()->output = index;
   }
+  if (!traits.is_op) return;
   OpHooks().ForEach([&](const OpHook& hook) {
     const NoGrad no_grad;
     hook({name, inputs, outputs});

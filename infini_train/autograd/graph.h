@@ -47,17 +47,27 @@ using BackwardFunction = std::function<void(Gradients&)>;
 struct Edge {
   explicit Edge(const Tensor& input);
 
+  // Has the gradient travel as `cheaper`, if the node that it goes to can read that.
+  void PreferDType(DType cheaper);
+
   std::shared_ptr<AutogradState> source;  // Null if the input needs no gradient.
   Shape shape;
   DType dtype = DType::kFloat32;
   Device device;
 };
 
+struct NodeTraits {
+  // False for a node that only joins graphs. Its tensors hold no results, so op hooks pass it over.
+  bool is_op = true;
+  // Whether its closure takes the outputs' gradients in any floating dtype, not only in the outputs' own.
+  bool reads_any_dtype = false;
+};
+
 class Node {
  public:
   // Becomes the source of `outputs`. `name` must outlive the node.
   static void Attach(std::string_view name, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                     BackwardFunction backward);
+                     BackwardFunction backward, NodeTraits traits = {});
   ~Node();
 
   std::string_view name;
@@ -65,6 +75,7 @@ class Node {
   uint64_t sequence = 0;  // Greater than that of every node that it depends on.
   std::vector<Edge> inputs;
   int output_count = 0;
+  NodeTraits traits;
   BackwardFunction backward;  // Empty once it has run, which frees what it saved.
 };
 
@@ -75,8 +86,8 @@ inline bool IsRecording(std::initializer_list<Tensor> inputs) { return IsRecordi
 // Outputs must be new handles, not the inputs' own.
 template <typename Closure>
 void Record(std::string_view name, std::initializer_list<Tensor> inputs,
-            std::initializer_list<Tensor> outputs, Closure&& backward) {
-  if (IsRecording(inputs)) Node::Attach(name, inputs, outputs, std::forward<Closure>(backward));
+            std::initializer_list<Tensor> outputs, Closure&& backward, NodeTraits traits = {}) {
+  if (IsRecording(inputs)) Node::Attach(name, inputs, outputs, std::forward<Closure>(backward), traits);
 }
 
 }  // namespace infini_train::autograd

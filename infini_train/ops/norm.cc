@@ -25,10 +25,6 @@ void CheckNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
   }
 }
 
-bool ComesFromNorm(const Tensor& x) {
-  return x.requires_grad() && x.autograd()->node != nullptr && x.autograd()->node->name == "norm";
-}
-
 // Inputs are x, the branch, the weight and the bias. Outputs are the sum and its norm.
 struct NormBackward {
   void operator()(Gradients& grads) const {
@@ -99,9 +95,9 @@ Normed AddNorm(const Tensor& x, const Tensor& branch, const Tensor& weight, cons
   const DType grad_dtype = branch_dtype == DType::kBFloat16 ? branch_dtype : x.dtype();
   autograd::Record("norm", {x, branch, weight, bias}, {sum, out},
                    NormBackward{Saved(gain), Saved(weighted ? DenseRows(out) : normalized), inverse_std,
-                                grad_dtype, branch_dtype, center, weighted});
-  // A norm reads gradients of any dtype, so on the way to one the engine need not convert this.
-  if (out.requires_grad() && ComesFromNorm(x)) out.autograd()->node->inputs[0].dtype = grad_dtype;
+                                grad_dtype, branch_dtype, center, weighted},
+                   {.reads_any_dtype = true});
+  if (recording) out.autograd()->node->inputs[0].PreferDType(grad_dtype);
   return {branch.defined() ? sum : x, out};
 }
 

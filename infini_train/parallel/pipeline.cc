@@ -15,10 +15,11 @@ using models::Residual;
 // Ends a graph at `x`. Backward from the root, which holds none of the memory of `x`, starts with `grad`.
 Tensor EndGraph(const Residual& x, const std::shared_ptr<Residual>& grad) {
   Tensor root = x.sum.NewEmpty({});
-  autograd::Record("seam", {x.sum, x.branch}, {root}, [grad](autograd::Gradients& grads) {
+  const auto resume = [grad](autograd::Gradients& grads) {
     grads.Add(0, std::exchange(grad->sum, {}));
     grads.Add(1, std::exchange(grad->branch, {}));
-  });
+  };
+  autograd::Record("seam", {x.sum, x.branch}, {root}, resume, {.is_op = false});
   return root;
 }
 
@@ -26,8 +27,8 @@ Tensor EndGraph(const Residual& x, const std::shared_ptr<Residual>& grad) {
 Residual StartGraph(const Residual& x, bool needs_grad, const std::shared_ptr<Residual>& grad) {
   const Residual start{x.sum.Detach(), x.branch.defined() ? x.branch.Detach() : Tensor()};
   const Tensor leaf = Tensor::Empty({}, DType::kFloat32, Device::Meta()).set_requires_grad(needs_grad);
-  autograd::Record("seam", {leaf}, {start.sum, start.branch},
-                   [grad](autograd::Gradients& grads) { *grad = {grads.output(0), grads.output(1)}; });
+  const auto keep = [grad](autograd::Gradients& grads) { *grad = {grads.output(0), grads.output(1)}; };
+  autograd::Record("seam", {leaf}, {start.sum, start.branch}, keep, {.is_op = false});
   return start;
 }
 

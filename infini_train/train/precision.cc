@@ -38,9 +38,7 @@ bool HasFloats(const Tensor& x) {
 }
 
 // Runs scale their loss in different ways, so arithmetic on single values is of interest only if it fails.
-// The seams between a pipeline's graphs compute nothing, and leave their outputs unwritten.
 bool IsBookkeeping(const autograd::OpTensors& op) {
-  if (op.name == "seam") return true;
   const auto is_number = [](const Tensor& x) {
     return !HasFloats(x) || (x.rank() == 0 && std::isfinite(x.Item<double>()));
   };
