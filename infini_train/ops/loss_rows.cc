@@ -51,6 +51,7 @@ void AddRescaled(autograd::Gradients& grads, int input, const Tensor& scaled_gra
 
 Tensor Reduce(const Tensor& sum, const kernels::CrossEntropyArgs& args, Reduction reduction) {
   if (reduction == Reduction::kSum) return sum;
+  // Not `targets >= 0`: a back end that trains transformers need not have the everyday ops' kernels.
   return sum / Sum(raw::Map(kernels::IsNotNegative(), raw::Cast(args.targets, sum.dtype())));
 }
 

@@ -14,9 +14,6 @@ void Layout::Check(const models::TransformerConfig& config, int world_ranks) con
     INFINI_CHECK(tensor <= count, "{} tensor-parallel ranks cannot divide the model's {} {}", tensor, count,
                  what);
   }
-  constexpr int64_t kMaxCutVocabulary = 1 << 24;  // Ranks tell their own ids in float32.
-  INFINI_CHECK(tensor == 1 || config.vocab_size <= kMaxCutVocabulary,
-               "tensor parallelism takes a vocabulary of at most {} tokens", kMaxCutVocabulary);
 
   INFINI_CHECK(stages_per_rank >= 1, "each rank needs at least 1 pipeline stage, not {}", stages_per_rank);
   INFINI_CHECK(stages_per_rank == 1 || pipeline > 1,

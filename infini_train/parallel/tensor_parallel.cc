@@ -35,14 +35,11 @@ class CutEmbedding final : public nn::Embedding {
       : Embedding(weight), first_(first), ranks_(ranks) {}
 
   Tensor Forward(const Tensor& ids) const override {
-    const auto is_not_negative = [](const Tensor& x) { return raw::Map(kernels::IsNotNegative(), x); };
-    const Tensor row = raw::Cast(ids, DType::kFloat32) - first_;
-    const Tensor is_here = is_not_negative(row) * is_not_negative(rows() - 1 - row);
+    const Tensor row = ids - first_;
+    const Tensor is_here = (row >= 0) & (row < rows());
     // The rest go to many rows, since backward adds up a row's gradients one after another.
-    const Tensor anywhere = Reshape(Arange(ids.numel(), DType::kFloat32, ids.device()), ids.shape()) *
-                            ((rows() - 1.0) / ids.numel());
-    const Tensor vectors =
-        Embedding::Forward(raw::Cast(row * is_here + anywhere * (1 - is_here), DType::kInt64));
+    const Tensor anywhere = Reshape(Arange(ids.numel(), DType::kInt64, ids.device()), ids.shape()) % rows();
+    const Tensor vectors = Embedding::Forward(Where(is_here, row, anywhere));
     return SumOverRanks(vectors * raw::Cast(Reshape(is_here, vectors.shape().With(-1, 1)), vectors.dtype()),
                         ranks_);
   }
