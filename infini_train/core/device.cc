@@ -16,7 +16,8 @@ Device Device::Parse(std::string_view name) {
   Device device = {is_custom ? DeviceType::kCustom : DeviceType::kCuda};
   const char* end = name.data() + name.size();
   const bool indexed =
-      name.size() > kind.size() + 1 && std::from_chars(&name[kind.size() + 1], end, device.index).ptr == end;
+      name.size() > kind.size() + 1 &&
+      std::from_chars(&name[kind.size() + 1], end, device.index) == std::from_chars_result{end, std::errc()};
   INFINI_CHECK((kind == "cuda" || is_custom) && (name == kind || indexed),
                "'{}' is not a device; use auto, cpu, cuda or cuda:N", name);
   BackendOf(device);

@@ -80,6 +80,7 @@ TEST(Tensor, MistakesAreNamed) {
   EXPECT_ERROR(Fill(Expand(x, {2, 2, 3}), 1), "expanded");
   EXPECT_ERROR(Exp(Tensor()), "undefined");
   EXPECT_ERROR(Device::Parse("cuda:99"), "not available");
+  EXPECT_ERROR(Device::Parse("cuda:99999999999"), "is not a device");
   EXPECT_ERROR(Device::Parse("gpu"), "'gpu' is not a device");
 }
 
