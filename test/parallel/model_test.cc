@@ -8,6 +8,7 @@
 #include "infini_train/comm/world.h"
 #include "infini_train/core/random.h"
 #include "infini_train/models/lora.h"
+#include "infini_train/ops/ops.h"
 #include "infini_train/train/checkpoint_writer.h"
 #include "test/support/errors.h"
 #include "test/support/temp_dir.h"
@@ -193,6 +194,27 @@ TEST(ParallelModel, TrainsInLowPrecision) {
   ExpectSerialResults(recipe, {kHybrid, zero2}, 3e-2);
   recipe = {.family = "llama", .lora_targets = {"all-linear"}, .optimizer = "sgd", .dtype = DType::kBFloat16};
   ExpectSerialResults(recipe, {kHybrid}, 5e-2);
+}
+
+TEST(ParallelModel, RefreshHandsChangedSharesToAllRanks) {
+  const auto halved_loss = [](int ranks) {
+    double loss = 0;
+    comm::RunRanks({.device = "cpu", .threads = ranks, .timeout_seconds = 60},
+                   [&](const comm::ProcessGroup& world) {
+                     const models::Transformer whole(Recipe().Config());
+                     Model model(whole, world, {.zero_stage = 1});
+                     model.Initialize(world.device(), 3);
+                     const Tensor ids = Tensor::FromVector<int64_t>({3, 36, 20, 0, 18}, {1, 5});
+                     const auto before = model.Loss({ids}, ids, Reduction::kMean).Item<double>();
+                     for (const auto& [name, share] : model.State()) CopyInto(share, share.Detach() / 2);
+                     model.Refresh();
+                     const auto after = model.Loss({ids}, ids, Reduction::kMean).Item<double>();
+                     EXPECT_GT(std::abs(after - before), 0.01);
+                     if (world.rank() == 0) loss = after;
+                   });
+    return loss;
+  };
+  EXPECT_NEAR(halved_loss(2), halved_loss(1), 1e-5);
 }
 
 TEST(Layout, RefusesWhatCannotWork) {
