@@ -116,7 +116,7 @@ void RunModel::LoadAdapters(const models::LoraSource& peft) const {
   std::vector<nn::Parameter> needed = whole_.Parameters();
   std::erase_if(needed, [&](const nn::Parameter& x) {
     const bool is_compared = nn::AdaptersOf(head) != nullptr && x.value.IsSame(head.Parameters()[0].value);
-    return !is_compared && x.name.find(".lora.") == std::string::npos;
+    return !is_compared && !nn::AdaptedLayerOf(x.name);
   });
   for (const nn::Parameter& parameter : needed) Collect(parameter, true);
   peft.LoadInto(whole_);
@@ -154,8 +154,7 @@ std::string RunModel::Describe() const {
 void RunModel::WriteOutputs() const {
   const bool exports = !(FLAGS_export_hf + FLAGS_export_llmc).empty();
   for (const nn::Parameter& parameter : whole_.Parameters()) {
-    const bool is_written =
-        exports || (!FLAGS_lora_save_path.empty() && parameter.name.find(".lora.") != std::string::npos);
+    const bool is_written = exports || (!FLAGS_lora_save_path.empty() && nn::AdaptedLayerOf(parameter.name));
     if (part_ && is_written) Collect(parameter, world_.rank() == 0);
   }
   parallel::OnFirstRank(world_, [&] { WriteWhole(whole_, origin_); });

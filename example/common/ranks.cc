@@ -52,6 +52,10 @@ int DataParallelRanks(const comm::ProcessGroup& world) {
   }
 }
 
+int64_t MicroBatches(int data_parallel_ranks) {
+  return FLAGS_total_batch_size / FLAGS_batch_size / FLAGS_sequence_length / data_parallel_ranks;
+}
+
 parallel::Layout ChooseLayout(const models::TransformerConfig& config, const comm::ProcessGroup& world) {
   const parallel::Layout layout{.tensor = FLAGS_tensor_parallel,
                                 .sequence = FLAGS_sequence_parallel,
@@ -76,8 +80,7 @@ std::string DescribeLayout(const parallel::Layout& layout, const comm::ProcessGr
   text += fmt::format(" x {} tensor{} x {} pipeline", layout.tensor, layout.sequence ? " and sequence" : "",
                       layout.pipeline);
   if (layout.pipeline == 1 || FLAGS_num_iteration == 0) return text;
-  const int micro_batches =
-      FLAGS_total_batch_size / FLAGS_batch_size / FLAGS_sequence_length / DataParallelRanks(world);
+  const int micro_batches = MicroBatches(DataParallelRanks(world));
   const double bubble =
       Bubble(PlanSchedule(layout.schedule, layout.pipeline, layout.stages_per_rank, micro_batches));
   return text + fmt::format(" ({}, {} stages, {} micro-batches, bubble {:.1f}%)", FLAGS_pipeline_schedule,

@@ -16,6 +16,8 @@ bool IsFirstRank();
 
 // Of the flags. Fails if the job's ranks do not fit them.
 int DataParallelRanks(const comm::ProcessGroup& world);
+// Those of each rank in a step.
+int64_t MicroBatches(int data_parallel_ranks);
 // Fails if the layout cannot work for this model and these sequences.
 parallel::Layout ChooseLayout(const models::TransformerConfig& config, const comm::ProcessGroup& world);
 // For the log.

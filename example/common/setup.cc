@@ -1,6 +1,7 @@
 #include "example/common/setup.h"
 
 #include "example/common/flags.h"
+#include "example/common/ranks.h"
 
 namespace infini_train::example {
 
@@ -47,17 +48,16 @@ optim::OptimizerOptions ChooseOptimizerOptions(DType dtype) {
 
 train::TrainerOptions ChooseTrainerOptions(DType dtype, int data_parallel_ranks,
                                            std::shared_ptr<const data::Dataset> validation_data) {
-  train::TrainerOptions options{
-      .last_step = FLAGS_num_iteration,
-      .batch_size = FLAGS_batch_size,
-      .accumulation = FLAGS_total_batch_size / FLAGS_batch_size / FLAGS_sequence_length / data_parallel_ranks,
-      .dtype = dtype,
-      .schedule = {optim::ParseScheduleKind(FLAGS_lr_schedule), FLAGS_warmup_iterations,
-                   FLAGS_final_lr_fraction},
-      .overfit_single_batch = FLAGS_overfit_single_batch,
-      .validate_every = FLAGS_val_loss_every,
-      .cuda_graph = FLAGS_cuda_graph,
-      .profile = FLAGS_profile};
+  train::TrainerOptions options{.last_step = FLAGS_num_iteration,
+                                .batch_size = FLAGS_batch_size,
+                                .accumulation = MicroBatches(data_parallel_ranks),
+                                .dtype = dtype,
+                                .schedule = {optim::ParseScheduleKind(FLAGS_lr_schedule),
+                                             FLAGS_warmup_iterations, FLAGS_final_lr_fraction},
+                                .overfit_single_batch = FLAGS_overfit_single_batch,
+                                .validate_every = FLAGS_val_loss_every,
+                                .cuda_graph = FLAGS_cuda_graph,
+                                .profile = FLAGS_profile};
   if (validation_data)
     options.validation = {std::move(validation_data), FLAGS_batch_size, FLAGS_val_max_steps};
   return options;

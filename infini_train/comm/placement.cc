@@ -7,12 +7,9 @@
 
 #include <sched.h>
 #include <unistd.h>
-#if defined(_OPENMP) && __has_include(<omp.h>)  // The linter has none.
-#define INFINI_HAS_OMP_H
-#include <omp.h>
-#endif
 
-#include "infini_train/comm/socket.h"
+#include "infini_train/core/bytes.h"
+#include "infini_train/core/threads.h"
 
 namespace infini_train::comm {
 namespace {
@@ -27,12 +24,6 @@ cpu_set_t AllowedCores() {
   cpu_set_t cores{};
   sched_getaffinity(0, sizeof(cores), &cores);
   return cores;
-}
-
-void DivideThreads([[maybe_unused]] int ranks) {
-#ifdef INFINI_HAS_OMP_H
-  omp_set_num_threads(std::max(1, omp_get_max_threads() / ranks));
-#endif
 }
 
 }  // namespace
@@ -61,7 +52,8 @@ Placement PlaceRank(const ProcessGroup& world, const std::string& device_name, i
     if (CPU_COUNT(&seat.cores) > 0) ++on_my_cores;
   }
   // A launcher or user that sets the variable has already thought of the other processes.
-  DivideThreads(std::getenv("OMP_NUM_THREADS") != nullptr ? ranks_in_process : std::max(1, on_my_cores));
+  const int sharers = std::getenv("OMP_NUM_THREADS") != nullptr ? ranks_in_process : std::max(1, on_my_cores);
+  SetThreadCount(std::max(1, ThreadCount() / sharers));
 
   if (device != Device::Cpu()) {
     const bool is_named = device_name.find(':') != std::string::npos;

@@ -10,6 +10,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "infini_train/core/bytes.h"
+
 namespace infini_train::comm {
 namespace {
 

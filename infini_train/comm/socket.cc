@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "infini_train/comm/process_group.h"
+#include "infini_train/core/bytes.h"
 
 namespace infini_train::comm {
 namespace {

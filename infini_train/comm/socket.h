@@ -72,9 +72,4 @@ int MillisecondsUntil(Deadline deadline);
 // The network interface, such as "lo", that has this numeric address.
 std::string InterfaceOf(const std::string& address);
 
-template <typename T>
-std::string BytesOf(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof(T)};
-}
-
 }  // namespace infini_train::comm

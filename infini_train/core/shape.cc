@@ -24,6 +24,13 @@ Shape ContiguousStrides(const Shape& shape) {
   return strides;
 }
 
+int64_t ExtentOf(const Shape& shape, const Shape& strides) {
+  if (shape.numel() == 0) return 0;
+  int64_t extent = 1;
+  for (int dim = 0; dim < shape.rank(); ++dim) extent += (shape[dim] - 1) * strides[dim];
+  return extent;
+}
+
 Shape BroadcastShapes(std::string_view op, const Shape& a, const Shape& b) {
   Shape result = a.rank() > b.rank() ? a : b;
   for (int dim = -1; dim >= -std::min(a.rank(), b.rank()); --dim) {

@@ -70,6 +70,8 @@ std::string ToString(const Shape& shape);
 int CheckDim(std::string_view op, const Shape& shape, int dim);
 
 Shape ContiguousStrides(const Shape& shape);
+// Elements from the first of a view to just past its last.
+int64_t ExtentOf(const Shape& shape, const Shape& strides);
 
 // The shape that both broadcast to, by NumPy's rule.
 Shape BroadcastShapes(std::string_view op, const Shape& a, const Shape& b);

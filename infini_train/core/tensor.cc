@@ -5,21 +5,10 @@
 #include "infini_train/core/strided_loop.h"
 
 namespace infini_train {
-namespace {
-
-// Elements from the first of a view to just past its last.
-int64_t Extent(const Shape& shape, const Shape& strides) {
-  if (shape.numel() == 0) return 0;
-  int64_t extent = 1;
-  for (int dim = 0; dim < shape.rank(); ++dim) extent += (shape[dim] - 1) * strides[dim];
-  return extent;
-}
-
-}  // namespace
 
 Tensor::Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape, const Shape& strides,
                int64_t offset) {
-  const int64_t extent = Extent(shape, strides);
+  const int64_t extent = ExtentOf(shape, strides);
   INFINI_CHECK(extent == 0 || (offset >= 0 && (offset + extent) * SizeOf(dtype) <= storage->bytes()),
                "[tensor] shape {} with strides {} at offset {} reaches outside its storage", shape, strides,
                offset);
@@ -62,7 +51,7 @@ void* Tensor::Access(bool writes) const {
 void Tensor::ReadValues(void* values, DType as) const {
   if (numel() == 0) return;
   RepeatedWork::NoteHostExchange();
-  const Tensor host = Empty({Extent(shape(), strides())}, dtype());
+  const Tensor host = Empty({ExtentOf(shape(), strides())}, dtype());
   BackendOf(device()).Copy(Stream::Current(device()), host.mutable_data(), data(), host.bytes());
   Synchronize(device());
 

@@ -6,11 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#if defined(_OPENMP) && __has_include(<omp.h>)
-#include <omp.h>
-#endif
-
 #include "infini_train/autograd/mode.h"
+#include "infini_train/core/threads.h"
 #include "infini_train/ops/copy.h"
 #include "infini_train/ops/create.h"
 
@@ -48,9 +45,7 @@ class DataLoader::Pass::Prefetcher {
   }
 
   void Work(const std::stop_token& stop) {
-#if defined(_OPENMP) && __has_include(<omp.h>)
-    omp_set_num_threads(1);  // A team of its own would compete with the training's.
-#endif
+    SetThreadCount(1);  // A team of its own would compete with the training's.
     const int64_t ahead = 2 * loader_.options_.workers;
     std::unique_lock lock(mutex_);
     while (changed_.wait(lock, stop, [&] { return claimed_ < taken_ + ahead; }) && !stop.stop_requested() &&

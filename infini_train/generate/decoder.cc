@@ -1,7 +1,5 @@
 #include "infini_train/generate/decoder.h"
 
-#include <algorithm>
-
 #include "infini_train/ops/copy.h"
 #include "infini_train/ops/create.h"
 #include "infini_train/ops/shape.h"

@@ -77,12 +77,10 @@ Tensor FromDlpack(DLManagedTensor* managed) {
   const Shape shape(std::span(from.shape, from.ndim));
   const Shape strides =
       from.strides != nullptr ? Shape(std::span(from.strides, from.ndim)) : ContiguousStrides(shape);
-  int64_t extent = 1;
   for (int dim = 0; dim < shape.rank(); ++dim) {
     INFINI_CHECK(shape[dim] >= 0 && strides[dim] >= 0,
                  "[dlpack] shape {} or strides {} hold a negative number; pass a contiguous copy", shape,
                  strides);
-    extent += (shape[dim] - 1) * strides[dim];
   }
   std::byte* data = static_cast<std::byte*>(from.data) + from.byte_offset;
   const bool is_empty = shape.numel() == 0;
@@ -98,7 +96,8 @@ Tensor FromDlpack(DLManagedTensor* managed) {
     if (self->deleter != nullptr) self->deleter(self);
   });
   if (is_empty) return Tensor::Empty(shape, dtype, device);
-  return {std::make_shared<Storage>(data, extent * SizeOf(dtype), device, owner), dtype, shape, strides, 0};
+  const int64_t bytes = ExtentOf(shape, strides) * SizeOf(dtype);
+  return {std::make_shared<Storage>(data, bytes, device, owner), dtype, shape, strides, 0};
 }
 
 }  // namespace infini_train::io

@@ -7,16 +7,12 @@
 
 #include <unistd.h>
 
+#include "infini_train/core/bytes.h"
 #include "infini_train/core/error.h"
 
 // The file is a series of TFRecords, each an Event message of TensorBoard's event.proto and summary.proto.
 namespace infini_train::io {
 namespace {
-
-template <typename T>
-std::string LittleEndian(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof(value)};
-}
 
 // CRC-32C, masked as TFRecords have it.
 std::string RecordChecksum(std::string_view bytes) {
@@ -25,7 +21,7 @@ std::string RecordChecksum(std::string_view bytes) {
     crc ^= byte;
     for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc % 2 * 0x82F63B78);
   }
-  return LittleEndian<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8);
+  return BytesOf<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8);
 }
 
 std::string Varint(uint64_t value) {
@@ -36,8 +32,8 @@ std::string Varint(uint64_t value) {
 
 // A field of a protocol buffer: its number and wire type, then its value.
 std::string ProtoField(int number, int64_t value) { return Varint(number << 3) + Varint(value); }
-std::string ProtoField(int number, double value) { return Varint(number << 3 | 1) + LittleEndian(value); }
-std::string ProtoField(int number, float value) { return Varint(number << 3 | 5) + LittleEndian(value); }
+std::string ProtoField(int number, double value) { return Varint(number << 3 | 1) + BytesOf(value); }
+std::string ProtoField(int number, float value) { return Varint(number << 3 | 5) + BytesOf(value); }
 std::string ProtoField(int number, std::string_view bytes) {
   return (Varint(number << 3 | 2) + Varint(bytes.size())).append(bytes);
 }
@@ -74,7 +70,7 @@ void TensorBoardWriter::StartAt(int64_t step) {
 void TensorBoardWriter::WriteEvent(int64_t step, const std::string& content) {
   constexpr int kWallTime = 1, kStep = 2;
   const std::string event = ProtoField(kWallTime, WallSeconds()) + ProtoField(kStep, step) + content;
-  const std::string length = LittleEndian<uint64_t>(event.size());
+  const std::string length = BytesOf<uint64_t>(event.size());
   file_ << length + RecordChecksum(length) + event + RecordChecksum(event) << std::flush;
   INFINI_CHECK(file_.good(), "cannot write to {}: {}", path_.string(), std::strerror(errno));
 }

@@ -126,6 +126,12 @@ void SumInto(const Destination& to, const Tensor& x) {
   }
 }
 
+void AddSquares(const Tensor& sum, const Tensor& x) {
+  if (x.numel() == 0) return;
+  const Tensor column = Reshape(Contiguous(x), {1, -1, 1});
+  kernels::sum(x.device(), {.out = {sum, true}, .in = column, .square = true});
+}
+
 void MatmulInto(const Destination& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
   if (out.tensor.numel() == 0) return;
   if (a.numel() == 0) {

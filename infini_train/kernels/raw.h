@@ -63,6 +63,8 @@ Tensor MirrorOf(const Tensor& x);
 
 // Sums `x` over the dimensions along which `to` would broadcast to it.
 void SumInto(const Destination& to, const Tensor& x);
+// Adds the squares of all of `x` to the single value `sum`.
+void AddSquares(const Tensor& sum, const Tensor& x);
 
 // out = a b + bias, for matrices or for batches of them of one size. `out` has unit stride along its rows.
 void MatmulInto(const Destination& out, const Tensor& a, const Tensor& b, const Tensor& bias = {});

@@ -8,7 +8,7 @@
 #include "infini_train/core/tensor.h"
 #include "infini_train/models/config.h"
 #include "infini_train/nn/shard.h"
-#include "infini_train/ops/lora.h"
+#include "infini_train/ops/linear_weights.h"
 
 // The map between Hugging Face's names, llm.c's and a Transformer's, for loading, export and adapters alike.
 namespace infini_train::models {

@@ -138,6 +138,12 @@ LoraAdapters* AdaptersOf(const Module& layer) {
   return children.empty() ? nullptr : dynamic_cast<LoraAdapters*>(children[0].second.get());
 }
 
+std::optional<std::string_view> AdaptedLayerOf(std::string_view parameter) {
+  const size_t end = parameter.find(".lora.");
+  if (end == parameter.npos) return std::nullopt;
+  return parameter.substr(0, end);
+}
+
 void StoreFrozenMatricesAs(const Module& model, DType dtype) {
   for (const Parameter& parameter : model.Parameters()) {
     if (parameter.shape.rank() == 2 && !parameter.value.requires_grad())

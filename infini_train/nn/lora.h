@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "infini_train/nn/layers.h"
-#include "infini_train/ops/lora.h"
+#include "infini_train/ops/linear_weights.h"
 
 // Low-rank adaptation (LoRA): a frozen layer learns through small factors beside its weight.
 namespace infini_train::nn {
@@ -54,6 +55,8 @@ void AddLora(Module& model, std::string_view layer, const LoraOptions& options,
 
 // Null unless AddLora made this layer.
 LoraAdapters* AdaptersOf(const Module& layer);
+// "mlp.up" for the parameter "mlp.up.lora.a". Nothing for one that is not an adapter's.
+std::optional<std::string_view> AdaptedLayerOf(std::string_view parameter);
 
 // Changes the dtype of the matrices that need no gradient. In Autocast's dtype they take half the memory
 // and are never cast. Call it while they are only shapes, and they are never held in float32 at all.

@@ -17,7 +17,6 @@
 #include "infini_train/ops/feed_forward.h"
 #include "infini_train/ops/index.h"
 #include "infini_train/ops/linear.h"
-#include "infini_train/ops/lora.h"
 #include "infini_train/ops/loss.h"
 #include "infini_train/ops/masked_attention.h"
 #include "infini_train/ops/math.h"

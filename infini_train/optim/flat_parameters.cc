@@ -116,10 +116,7 @@ std::vector<nn::Parameter> FlatParameters::Views(const Tensor& buffer, bool with
 
 Tensor FlatParameters::SquaredGradNorm() {
   Tensor squares = Zeros({}, DType::kFloat32, device());
-  for (const Range& range : RangesWithGrad()) {
-    const Tensor grad = raw::Reshape(range.Of(grads_), {1, -1, 1});
-    kernels::sum(device(), {.out = {squares, true}, .in = grad, .square = true});
-  }
+  for (const Range& range : RangesWithGrad()) raw::AddSquares(squares, range.Of(grads_));
   return squares;
 }
 

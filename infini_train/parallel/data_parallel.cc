@@ -150,9 +150,7 @@ void DataParallel::ZeroGrad() {
 Tensor DataParallel::SquaredGradNorm() {
   const Tensor squares = Zeros({}, DType::kFloat32, device());
   for (const Bucket* bucket : trained_) {
-    if (bucket->members()[0].share.shard->copy.index != 0) continue;
-    const Tensor grad = raw::Reshape(bucket->grad_slice(), {1, -1, 1});
-    kernels::sum(device(), {.out = {squares, true}, .in = grad, .square = true});
+    if (bucket->members()[0].share.shard->copy.index == 0) raw::AddSquares(squares, bucket->grad_slice());
   }
   mesh_.world.AllReduce(squares).Wait();
   return squares;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "infini_train/models/config.h"
 #include "infini_train/parallel/schedule.h"
 

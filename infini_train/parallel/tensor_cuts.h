@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "infini_train/models/transformer.h"
+#include "infini_train/nn/lora.h"
 #include "infini_train/parallel/placement.h"
 
 namespace infini_train::parallel {
@@ -53,7 +54,7 @@ class TensorCuts {
 // "blocks.0.mlp.up.lora.a" is the parameter "lora.a" of the layer "blocks.0.mlp.up".
 struct ParameterName {
   explicit ParameterName(std::string_view name)
-      : layer(name.substr(0, std::min(name.find(".lora."), name.rfind('.')))),
+      : layer(nn::AdaptedLayerOf(name).value_or(name.substr(0, name.rfind('.')))),
         role(name.substr(layer.size() + 1)) {}
 
   std::string_view layer;

@@ -105,14 +105,16 @@ StepReport Trainer::Step() {
   return report;
 }
 
+int64_t Trainer::PlaceInStep(int64_t micro_batch) const {
+  return (micro_batch * mesh_.data.size() + mesh_.data.rank()) * options_.batch_size;
+}
+
 std::vector<data::Batch> Trainer::LoadStep(int64_t first_sequence) const {
   if (options_.overfit_single_batch) first_sequence = 0;
   std::vector<data::Batch> batches;
   batches.reserve(options_.accumulation);
-  for (int64_t i = 0; i < options_.accumulation; ++i) {
-    const int64_t turn = i * mesh_.data.size() + mesh_.data.rank();
-    batches.push_back(loader_.Load(first_sequence + turn * options_.batch_size, options_.batch_size));
-  }
+  for (int64_t i = 0; i < options_.accumulation; ++i)
+    batches.push_back(loader_.Load(first_sequence + PlaceInStep(i), options_.batch_size));
   return batches;
 }
 
@@ -159,8 +161,7 @@ void Trainer::Learn() {
     tokens.push_back({part(0), batches.size(1) > 2 ? part(2) : Tensor()});
     targets.push_back(part(1));
     if (options_.dropout == models::DropoutRates()) continue;
-    const int64_t first = (i * mesh_.data.size() + mesh_.data.rank()) * options_.batch_size;
-    const Tensor places = first + Arange(options_.batch_size, DType::kInt64, device_);
+    const Tensor places = PlaceInStep(i) + Arange(options_.batch_size, DType::kInt64, device_);
     tokens.back().dropout = {options_.dropout, raw::Select(inputs_, 0, kSeedSlot) +
                                                    places * models::PassDropout::kSeedsPerSequence};
   }

@@ -73,6 +73,8 @@ class Trainer {
  private:
   using Clock = std::chrono::steady_clock;
 
+  // Where one of this rank's micro-batches starts among the sequences of its step.
+  int64_t PlaceInStep(int64_t micro_batch) const;
   std::vector<data::Batch> LoadStep(int64_t first_sequence) const;
   void Upload(const std::vector<data::Batch>& batches, double learning_rate);
   void Learn();

@@ -80,7 +80,7 @@ Tensor WithTwoAdapters(const Tensor& weight, const Tensor& a, const Tensor& b) {
 OpCase LoraCase(int64_t rows, int64_t inputs, int64_t part, int64_t rank) {
   return {fmt::format("lora_{}x{}x{}_rank{}", rows, inputs, 4 * part, rank),
           {{2, rows, inputs}, {4 * part, inputs}, {4 * part}, {2 * rank, inputs}, {3 * part, rank}},
-          [](In x) { return LoraLinear(x[0], x[1], x[2], TwoAdapters(x[3], x[4])); },
+          [](In x) { return Linear(x[0], LinearWeights{x[1], x[2], TwoAdapters(x[3], x[4])}); },
           [](In x) { return Linear(x[0], WithTwoAdapters(x[1], x[3], x[4]), x[2]); },
           SuitFloat8(inputs, 4 * part)};
 }

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "infini_train/comm/placement.h"
+#include "infini_train/core/bytes.h"
 
 namespace infini_train::launcher {
 namespace {
@@ -179,8 +180,7 @@ void Node::Escalate() {
 
 // A message is its kind, its status and its text.
 void Node::Tell(const Message& message, std::optional<size_t> except_link) {
-  const std::string bytes =
-      comm::BytesOf(message.kind) + comm::BytesOf(message.content.status) + message.content.message;
+  const std::string bytes = BytesOf(message.kind) + BytesOf(message.content.status) + message.content.message;
   for (size_t i = 0; i < links_.size(); ++i) {
     if (i == except_link || !links_[i].is_open()) continue;
     try {

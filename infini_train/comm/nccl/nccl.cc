@@ -10,7 +10,7 @@
 #include <nccl.h>
 
 #include "infini_train/comm/nccl/watchdog.h"
-#include "infini_train/comm/socket.h"
+#include "infini_train/core/bytes.h"
 #include "infini_train/core/profiler.h"
 #include "infini_train/kernels/cuda/runtime.h"
 
