@@ -52,10 +52,11 @@ Socket OpenSocket(const addrinfo& address) {
 
 // Empty for an address that is not IP.
 Endpoint NumericEndpoint(const sockaddr* address) {
+  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) return {};
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
-  if (address == nullptr || getnameinfo(address, sizeof(sockaddr_in6), host.data(), host.size(), port.data(),
-                                        port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+  if (getnameinfo(address, sizeof(sockaddr_in6), host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return {};
   }
   return {host.data(), std::stoi(port.data())};

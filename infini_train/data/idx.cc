@@ -1,5 +1,6 @@
 #include "infini_train/data/idx.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -11,9 +12,21 @@
 #include "infini_train/io/file.h"
 
 namespace infini_train::data {
+namespace {
+
+constexpr int64_t kMaxIdxBytes = int64_t{16} << 30;
+
+// The most that the file can hold. A pipe does not say.
+double CapacityOf(const std::filesystem::path& path, bool gzipped) {
+  constexpr double kMaxDeflateRatio = 1032;
+  std::error_code is_pipe;
+  const auto bytes = static_cast<double>(file_size(path, is_pipe));
+  return is_pipe ? kMaxIdxBytes : bytes * (gzipped ? kMaxDeflateRatio : 1);
+}
+
+}  // namespace
 
 Tensor ReadIdx(const std::filesystem::path& path) {
-  constexpr int64_t kMaxBytes = int64_t{16} << 30;
   const std::string name = path.string();
   const std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file(gzopen(path.c_str(), "rbe"), gzclose);
   INFINI_CHECK(file, "cannot read {}: {}", name, std::strerror(errno));
@@ -36,12 +49,15 @@ Tensor ReadIdx(const std::filesystem::path& path) {
                static_cast<uint8_t>(start[2]));
   Shape shape;
   double bytes = 1;
-  for (uint32_t size = 0; shape.rank() < start[3]; bytes *= shape[-1]) {
+  for (uint32_t size = 0; shape.rank() < start[3]; bytes *= std::max<uint32_t>(shape[-1], 1)) {
     INFINI_CHECK(read(&size, sizeof(size)) == sizeof(size), "{} is truncated: it ends within its header",
                  name);
     shape.push_back(ntohl(size));
   }
-  INFINI_CHECK(bytes <= kMaxBytes, "{} claims the shape {}, which is over the limit of 16 GiB", name, shape);
+  INFINI_CHECK(bytes <= kMaxIdxBytes, "{} claims the shape {}, which is over the limit of 16 GiB", name,
+               shape);
+  INFINI_CHECK(shape.numel() <= CapacityOf(path, gzdirect(file.get()) == 0),
+               "{} is truncated or damaged: it is too small for its shape {}", name, shape);
 
   Tensor values = Tensor::Empty(shape, DType::kUInt8);
   const int64_t count = read(values.mutable_data(), values.numel());

@@ -20,6 +20,10 @@ using io::Field;
 using nlohmann::json;
 
 constexpr int64_t kMaxTokenizerIds = 1 << 24;
+// Every id up to the highest takes memory, so a small file must not claim a vast one.
+constexpr int64_t kMaxUnusedIds = 1 << 18;
+// Encoding recurses through them.
+constexpr size_t kMaxPreTokenizers = 64;
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
@@ -41,11 +45,16 @@ std::vector<const json*> PartsOf(const json& part, const char* members) {
   return parts;
 }
 
-int32_t ReadTokenId(const json& value) {
-  const int64_t id = value;
-  INFINI_CHECK(0 <= id && id < kMaxTokenizerIds, "the token id {} is outside 0 to {}", id,
-               kMaxTokenizerIds - 1);
-  return static_cast<int32_t>(id);
+int64_t IdLimit(const json& file) {
+  const int64_t tokens =
+      std::ssize(Field(Field(file, "model"), "vocab")) + std::ssize(Field(file, "added_tokens"));
+  return std::min(tokens + kMaxUnusedIds, kMaxTokenizerIds);
+}
+
+int32_t ReadTokenId(const json& value, int64_t limit) {
+  const std::optional<int64_t> id = io::AsCount(value);
+  INFINI_CHECK(id && *id < limit, "the token id {} is outside 0 to {}", value.dump(), limit - 1);
+  return static_cast<int32_t>(*id);
 }
 
 void SetToken(std::vector<std::string>& tokens, int32_t id, std::string bytes) {
@@ -83,7 +92,7 @@ std::array<std::string, 2> ReadMergePair(const json& merge) {
   return {text.substr(0, space), text.substr(space + 1)};
 }
 
-Bpe ReadBpeModel(const json& model, Vocabulary& vocabulary) {
+Bpe ReadBpeModel(const json& model, int64_t id_limit, Vocabulary& vocabulary) {
   const std::string type = model.value("type", model.contains("merges") ? "BPE" : "non-BPE");
   CheckSupported(type == "BPE", fmt::format("a {} model", type));
   for (const char* key : {"byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -94,7 +103,7 @@ Bpe ReadBpeModel(const json& model, Vocabulary& vocabulary) {
 
   std::unordered_map<std::string_view, int32_t> ids;
   for (const auto& [spelling, value] : model.at("vocab").get_ref<const json::object_t&>()) {
-    const int32_t id = ids[spelling] = ReadTokenId(value);
+    const int32_t id = ids[spelling] = ReadTokenId(value, id_limit);
     SetToken(vocabulary.tokens, id, SpellingToBytes(spelling));
   }
   std::vector<Bpe::Merge> merges;
@@ -124,7 +133,7 @@ std::vector<SplitStep> ReadAddedTokensAndNormalizer(const json& file, Vocabulary
   AddedTokens normalized;
   for (const json& token : Field(file, "added_tokens")) {
     const std::string text = token.at("content");
-    const int32_t id = ReadTokenId(token.at("id"));
+    const int32_t id = ReadTokenId(token.at("id"), IdLimit(file));
     SetToken(vocabulary.tokens, id, text);
     if (token.value("special", false)) {
       vocabulary.special_ids[text] = id;
@@ -142,6 +151,8 @@ std::vector<SplitStep> ReadAddedTokensAndNormalizer(const json& file, Vocabulary
 void ReadPreTokenizer(const json& pre_tokenizer, std::vector<SplitStep>& steps) {
   const std::vector<const json*> parts = PartsOf(pre_tokenizer, "pretokenizers");
   CheckSupported(!parts.empty(), "a tokenizer without a pre-tokenizer");
+  INFINI_CHECK(parts.size() <= kMaxPreTokenizers, "{} pre-tokenizers are over the limit of {}", parts.size(),
+               kMaxPreTokenizers);
   for (const json* part : parts) {
     const std::string type = TypeOf(*part);
     if (type == "ByteLevel") {
@@ -162,7 +173,7 @@ void ReadPreTokenizer(const json& pre_tokenizer, std::vector<SplitStep>& steps) 
 }
 
 // What the post-processor puts before a single text.
-std::vector<int64_t> ReadPromptPrefix(const json& post_processor) {
+std::vector<int64_t> ReadPromptPrefix(const json& post_processor, int64_t vocab_size) {
   std::vector<int64_t> prefix;
   for (const json* part : PartsOf(post_processor, "processors")) {
     if (TypeOf(*part) == "ByteLevel") continue;  // It only adjusts offsets.
@@ -171,7 +182,8 @@ std::vector<int64_t> ReadPromptPrefix(const json& post_processor) {
     for (const json& item : part->at("single")) {
       if (item.contains("Sequence")) break;
       const std::string name = item.at("SpecialToken").at("id");
-      for (const json& id : part->at("special_tokens").at(name).at("ids")) prefix.push_back(ReadTokenId(id));
+      for (const json& id : part->at("special_tokens").at(name).at("ids"))
+        prefix.push_back(ReadTokenId(id, vocab_size));
     }
   }
   return prefix;
@@ -240,10 +252,10 @@ std::shared_ptr<const Tokenizer> LoadTokenizer(const fs::path& path) {
   Vocabulary vocabulary;
   std::vector<SplitStep> steps;
   Bpe bpe = NamingFile(json_path, [&] {
-    Bpe model = ReadBpeModel(file.at("model"), vocabulary);
+    Bpe model = ReadBpeModel(file.at("model"), IdLimit(file), vocabulary);
     steps = ReadAddedTokensAndNormalizer(file, vocabulary);
     ReadPreTokenizer(Field(file, "pre_tokenizer"), steps);
-    vocabulary.prompt_prefix = ReadPromptPrefix(Field(file, "post_processor"));
+    vocabulary.prompt_prefix = ReadPromptPrefix(Field(file, "post_processor"), std::ssize(vocabulary.tokens));
     return model;
   });
   ReadTokenizerConfig(json_path.parent_path(), vocabulary);

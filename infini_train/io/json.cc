@@ -1,6 +1,7 @@
 #include "infini_train/io/json.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 
 #include <nlohmann/json.hpp>
@@ -13,6 +14,7 @@ namespace {
 
 // Parsing is iterative, but copying, comparing and printing a value recurse.
 constexpr int64_t kMaxJsonDepth = 200;
+constexpr double kCountLimit = 0x1p53;
 
 }  // namespace
 
@@ -47,6 +49,25 @@ const nlohmann::json& Field(const nlohmann::json& object, std::string_view key) 
   static const nlohmann::json null;
   const auto found = object.find(std::string(key));
   return found == object.end() ? null : *found;
+}
+
+std::optional<int64_t> AsCount(const nlohmann::json& value) {
+  const double number = value.is_number() ? value.get<double>() : -1;
+  if (number < 0 || number >= kCountLimit || number != std::trunc(number)) return std::nullopt;
+  return static_cast<int64_t>(number);
+}
+
+std::optional<Shape> AsShape(const nlohmann::json& list) {
+  if (!list.is_array() || std::ssize(list) > kMaxRank) return std::nullopt;
+  Shape shape;
+  double product = 1;
+  for (const nlohmann::json& value : list) {
+    const std::optional<int64_t> size = AsCount(value);
+    if (!size) return std::nullopt;
+    shape.push_back(*size);
+    product *= std::max<int64_t>(*size, 1);
+  }
+  return product < kCountLimit ? std::optional(shape) : std::nullopt;
 }
 
 std::string_view JsonErrorReason(const std::exception& error) {

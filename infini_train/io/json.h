@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 
 #include <nlohmann/json_fwd.hpp>
+
+#include "infini_train/core/shape.h"
 
 namespace infini_train::io {
 
@@ -16,6 +19,11 @@ nlohmann::json ParseJson(std::string_view text, const std::filesystem::path& pat
 
 // `object[key]`; null where the key is absent or `object` is not an object.
 const nlohmann::json& Field(const nlohmann::json& object, std::string_view key);
+
+// A whole number in [0, 2^53), which leaves room for sums. nlohmann's own conversion lets 2.5 and 1e300 by.
+std::optional<int64_t> AsCount(const nlohmann::json& value);
+// A list of counts whose product, zeros aside, is a count too. So its strides and bytes cannot overflow.
+std::optional<Shape> AsShape(const nlohmann::json& list);
 
 // The message of one of nlohmann's exceptions, without its error code and position.
 std::string_view JsonErrorReason(const std::exception& error);

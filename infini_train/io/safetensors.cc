@@ -42,22 +42,21 @@ std::string_view SafetensorsHeader(const MappedFile& file) {
 // The offset still counts from the end of the header.
 SafetensorsFile::Entry ParseEntry(const nlohmann::json& fields, const std::string& where) {
   const auto dtype_name = fields.at("dtype").get<std::string>();
-  const auto sizes = fields.at("shape").get<std::vector<int64_t>>();
-  const auto [begin, end] = fields.at("data_offsets").get<std::array<int64_t, 2>>();
   const auto* const known = std::ranges::find(kStoredDTypes, dtype_name, &StoredDType::first);
   INFINI_CHECK(known != kStoredDTypes.end(), "{} has the unsupported dtype {}", where, dtype_name);
-  INFINI_CHECK(std::ssize(sizes) <= kMaxRank, "{} has more than {} dimensions", where, kMaxRank);
+  const nlohmann::json& sizes = fields.at("shape");
+  INFINI_CHECK(std::ssize(sizes.get_ref<const nlohmann::json::array_t&>()) <= kMaxRank,
+               "{} has more than {} dimensions", where, kMaxRank);
+  const std::optional<Shape> shape = AsShape(sizes);
+  INFINI_CHECK(shape, "{} has the impossible shape {}", where, sizes.dump());
 
-  const auto dtype = known->second;
-  const Shape shape(sizes);
-  int64_t bytes = SizeOf(dtype);
-  for (const int64_t size : sizes) {
-    INFINI_CHECK(size >= 0 && !__builtin_mul_overflow(bytes, size, &bytes), "{} has the impossible shape {}",
-                 where, shape);
-  }
-  INFINI_CHECK(begin >= 0 && end >= begin && end - begin == bytes,
-               "{} of shape {} needs {} bytes, but lies from {} to {}", where, shape, bytes, begin, end);
-  return {dtype, shape, begin};
+  const nlohmann::json& offsets = fields.at("data_offsets");
+  const std::optional<int64_t> begin = AsCount(offsets.at(0));
+  const SafetensorsFile::Entry entry = {known->second, *shape, begin.value_or(0)};
+  INFINI_CHECK(begin && AsCount(offsets.at(1)) == *begin + entry.bytes(),
+               "{} of shape {} needs {} bytes, but lies from {} to {}", where, *shape, entry.bytes(),
+               offsets[0].dump(), offsets.at(1).dump());
+  return entry;
 }
 
 // The tensors must follow each other, without gaps or overlaps, to the end of the file.
@@ -116,7 +115,8 @@ void SafetensorsFile::Read(const std::string& name, const nn::Box& stored, const
   const Entry& entry = Find(name, stored.sizes);
   INFINI_CHECK(IsFloating(entry.dtype) == IsFloating(to.values.dtype()),
                "{}: the tensor '{}' holds {}, not {}", path().string(), name, entry.dtype, to.values.dtype());
-  ReadOverlap(file_, entry.offset, entry.dtype, stored, to);
+  // A stored byte may be neither 0 nor 1, which a bool must be.
+  ReadOverlap(file_, entry.offset, entry.dtype == DType::kBool ? DType::kUInt8 : entry.dtype, stored, to);
 }
 
 void WriteSafetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors,

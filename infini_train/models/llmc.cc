@@ -49,6 +49,7 @@ LlmcModel DescribeLlmcLlama(const io::LlmcHeader& header, int64_t values) {
        .tied_head = false},
       {.theta = std::bit_cast<float>(theta) >= 1 ? std::bit_cast<float>(theta) : static_cast<double>(theta),
        .factor = scaled_rope ? 8.0 : 1.0});
+  config.Check();
 
   const int64_t per_mlp_unit = 3 * config.layers * config.width;
   const int64_t mlp_values = values - (ValueCount(config) - per_mlp_unit);

@@ -73,8 +73,8 @@ models::ModelSource Checkpoint::OpenBase() const {
             fmt::format("{} with the fresh weights of seed {}", record().model->config.family,
                         record().lora->base_seed)};
   }
-  if (!IsAt(base))
-    return is_regular_file(base) ? models::OpenLlmcModel(base) : models::FindModel(base.string());
+  if (std::error_code unreadable; !IsAt(base))  // FindModel reports it.
+    return is_regular_file(base, unreadable) ? models::OpenLlmcModel(base) : models::FindModel(base.string());
   const Checkpoint whole(base);
   INFINI_CHECK(!whole.record().lora, "{} holds adapters, not a base model", base.string());
   return whole.Source();

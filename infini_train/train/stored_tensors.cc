@@ -1,5 +1,7 @@
 #include "infini_train/train/stored_tensors.h"
 
+#include <algorithm>
+
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
@@ -23,7 +25,22 @@ std::string PieceKey(const std::string& name, const nn::Box& box) {
 }
 
 std::vector<int64_t> ListOf(const Shape& shape) { return {shape.begin(), shape.end()}; }
-Shape ShapeFrom(const nlohmann::json& list) { return Shape(list.get<std::vector<int64_t>>()); }
+
+bool LiesWithin(const nn::Box& box, const Shape& whole) {
+  if (box.start.rank() != whole.rank() || box.sizes.rank() != whole.rank()) return false;
+  return box.sizes.numel() == 0 || box.Overlap(nn::Box::Whole(whole)) == box;
+}
+
+// Few boxes share a row, so this takes little more than the sorting.
+bool AnyOverlap(std::vector<nn::Box> boxes) {
+  std::ranges::sort(boxes, {}, [](const nn::Box& box) { return box.start[0]; });
+  for (auto box = boxes.begin(); box != boxes.end(); ++box) {
+    for (auto next = box + 1; next != boxes.end() && next->start[0] < box->start[0] + box->sizes[0]; ++next) {
+      if (box->Overlap(*next)) return true;
+    }
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -51,9 +68,16 @@ StoredTensors::StoredTensors(std::filesystem::path folder, const std::vector<std
         continue;
       }
       const nlohmann::json place = io::ParseJson(file->metadata().at(key), file->path());
-      Stored& stored = tensors_[place.at("name")];
-      stored.whole = ShapeFrom(place.at("shape"));
-      stored.pieces.push_back({file, key, {ShapeFrom(place.at("start")), entry.shape}});
+      const nlohmann::json& name = io::Field(place, "name");
+      const std::optional<Shape> whole = io::AsShape(io::Field(place, "shape"));
+      const std::optional<Shape> start = io::AsShape(io::Field(place, "start"));
+      INFINI_CHECK(name.is_string() && whole && start && LiesWithin({*start, entry.shape}, *whole),
+                   "{}: the piece '{}' has no place within a tensor", file->path().string(), key);
+      Stored& stored = tensors_.try_emplace(name.get<std::string>(), Stored{*whole}).first->second;
+      INFINI_CHECK(stored.whole == *whole,
+                   "{}: the piece '{}' is of a tensor of shape {}, but others are of {}",
+                   file->path().string(), key, *whole, stored.whole);
+      stored.pieces.push_back({file, key, {*start, entry.shape}});
     }
   }
 }
@@ -65,9 +89,12 @@ void StoredTensors::CheckSameAs(const nn::PartDict& state) const {
     INFINI_CHECK(whole == part.whole, "{}: the tensor '{}' has shape {}, but the model needs {}",
                  pieces[0].file->path().string(), name, whole, part.whole);
     int64_t values = 0;
-    for (const StoredPiece& piece : pieces) values += piece.box.sizes.numel();
+    std::vector<nn::Box> boxes;
+    for (const StoredPiece& piece : pieces) values += boxes.emplace_back(piece.box).sizes.numel();
     INFINI_CHECK(values == whole.numel(), "the checkpoint {} has {} values of the {} in '{}'",
                  folder_.string(), values, whole.numel(), name);
+    INFINI_CHECK(!AnyOverlap(boxes), "the checkpoint {} has pieces of '{}' that overlap", folder_.string(),
+                 name);
   }
   for (const auto& [name, stored] : tensors_) {
     INFINI_CHECK(state.contains(name), "the checkpoint {} has the unexpected tensor '{}'", folder_.string(),
