@@ -1,10 +1,18 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cc)
-list(FILTER sources EXCLUDE REGEX "/programs/[^/]*$")
-add_executable(unit_tests ${sources})
-target_link_libraries(unit_tests PRIVATE infini_train GTest::gmock GTest::gtest_main ZLIB::ZLIB)
+list(FILTER sources EXCLUDE REGEX "/(programs|fuzz)/[^/]*$")
+add_executable(unit_tests ${sources} fuzz/fuzz_test.cc)
+target_link_libraries(unit_tests PRIVATE infini_train fuzz_targets GTest::gmock GTest::gtest_main ZLIB::ZLIB)
 target_compile_definitions(unit_tests PRIVATE INFINI_TRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Test bodies only call the library, and unoptimised they compile in half the time.
 target_compile_options(unit_tests PRIVATE -O0)
+
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*_target.cc)
+add_library(fuzz_targets STATIC ${sources} fuzz/folder.cc fuzz/target.cc)
+target_link_libraries(fuzz_targets PUBLIC infini_train PRIVATE ZLIB::ZLIB)
+target_compile_options(fuzz_targets PRIVATE $<$<CONFIG:Release>:-O0>)
+# Only the preset `fuzz` can link it.
+add_executable(fuzz EXCLUDE_FROM_ALL fuzz/main.cc)
+target_link_libraries(fuzz PRIVATE fuzz_targets -fsanitize=fuzzer)
 
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
