@@ -4,6 +4,7 @@
 
 #include "example/common/flags.h"
 #include "example/common/ranks.h"
+#include "infini_train/io/file.h"
 
 DEFINE_string(precision_check, "",
               "Names each step's first value that is not finite, slowly, and writes a summary of the first "
@@ -54,7 +55,9 @@ void PrecisionWatch::CheckFlags() {
 }
 
 PrecisionWatch::PrecisionWatch() {
-  if (!FLAGS_precision_check.empty()) recorder_.emplace();
+  if (FLAGS_precision_check.empty()) return;
+  if (IsFirstRank()) const io::AtomicFile can_be_written(FLAGS_precision_check);
+  recorder_.emplace();
 }
 
 PrecisionWatch::~PrecisionWatch() {

@@ -83,6 +83,17 @@ void Run(const Inputs& inputs, const comm::ProcessGroup& world) {
   if (samples) samples->Print(model, dtype, FLAGS_num_iteration);
 }
 
+std::string WaysToNeedLessMemory() {
+  std::string ways =
+      FLAGS_num_iteration == 0
+          ? "lower --batch_size or --sequence_length, or use --dtype bfloat16, --quantize int8, "
+            "or more ranks with --tensor_parallel"
+          : "lower --batch_size (--total_batch_size keeps the step the same) or --sequence_length, "
+            "or use --recompute full, --lora_rank, or more ranks with --zero_stage";
+  if (WantsSamples()) ways += "; for samples, lower --text_length or --num_beams";
+  return ways;
+}
+
 }  // namespace
 
 int Main(int argc, char** argv, const Program& program) {
@@ -97,11 +108,9 @@ int Main(int argc, char** argv, const Program& program) {
         Run(inputs, world);
       });
     } catch (const OutOfMemory& error) {
-      Fail(
-          "{}. To need less, lower --batch_size (--total_batch_size keeps the step the same) or "
-          "--sequence_length, or use --recompute full, --lora_rank, or more ranks with --zero_stage",
-          error.what());
+      Fail("{}. To need less, {}", error.what(), WaysToNeedLessMemory());
     }
+    if (StopSignal() != 0) ForgiveLostOutput();  // Ctrl-C also ends whatever reads the log.
   });
   // As a shell reports a process that the signal ended.
   return status == 0 && StopSignal() != 0 ? 128 + StopSignal() : status;

@@ -16,6 +16,7 @@
 #include "example/common/ranks.h"
 #include "infini_train/autograd/mode.h"
 #include "infini_train/data/stream_decoder.h"
+#include "tools/common/program.h"
 
 namespace infini_train::example {
 namespace {
@@ -142,6 +143,7 @@ std::vector<generate::Ids> SamplePrinter::PrintInTurn(const models::LanguageMode
       text.insert(0, Heading(prompt));
     }
     std::cout << text << '\n' << std::flush;
+    if (FLAGS_num_iteration == 0) CheckStandardOutput();  // The texts are all that this run is for.
   };
   return generate::GenerateAll(model, encoded_, options);
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "infini_train/data/checksum.h"
+#include "infini_train/data/text_file.h"
 
 namespace infini_train::data {
 
@@ -30,6 +31,7 @@ ChatStyle RecognizeChatTemplate(std::string_view source) {
       {0xf7baf5d2, {kQwen3, "", "<think>\n"}},                  // Qwen3 Thinking 2507
   };
 
+  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
   // Jinja itself ignores the kind of line ending, and a last newline.
   std::string text(source);
   std::erase(text, '\r');

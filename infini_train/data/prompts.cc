@@ -6,7 +6,6 @@
 
 #include "infini_train/core/error.h"
 #include "infini_train/data/row_reader.h"
-#include "infini_train/data/utf8.h"
 #include "infini_train/io/json.h"
 
 namespace infini_train::data {
@@ -37,7 +36,6 @@ std::string TextAt(const nlohmann::json& object, std::string_view key) {
 }  // namespace
 
 void ReadPrompts(const std::filesystem::path& path, const std::function<void(const Prompt&)>& use) {
-  constexpr size_t kLongestLine = 1 << 26;
   TextFile file(path);
   if (HoldsRows(file))
     return ForEachObject(file, [&](const nlohmann::json& object, const Row& row) {
@@ -45,19 +43,10 @@ void ReadPrompts(const std::filesystem::path& path, const std::function<void(con
     });
 
   int64_t count = 0;
-  while (!file.window().empty() || file.Extend()) {
-    const size_t end = file.window().find_first_of("\r\n");
-    INFINI_CHECK(std::min(end, file.window().size()) <= kLongestLine,
-                 "{}:{}: the line is longer than {} bytes", path.string(), file.line(), kLongestLine);
-    if (end == std::string_view::npos && file.Extend()) continue;
-    const std::string_view line = file.window().substr(0, end);
-    const size_t length = std::min(line.size() + 1, file.window().size());
-    if (!StripWhitespace(line).empty()) {
-      BlameLine(file, file.line(), [&] { use({std::string(line)}); });
-      ++count;
-    }
-    file.Consume(length);
-  }
+  ForEachLine(file, [&](std::string_view line) {
+    BlameLine(file, file.line(), [&] { use({std::string(line)}); });
+    ++count;
+  });
   INFINI_CHECK(count > 0, "{} has no prompts", path.string());
 }
 

@@ -48,6 +48,13 @@ std::string ReadContent(const json& message, std::string_view key) {
   return content;
 }
 
+bool IsTrained(const json& message) {
+  const json& weight = Field(message, "weight");
+  if (weight.is_boolean()) return weight;
+  INFINI_CHECK(weight.is_null() || weight == 0 || weight == 1, "\"weight\" must be the number 0 or 1");
+  return weight != 0;
+}
+
 // {"role", "content"}, or ShareGPT's {"from", "value"}.
 Message ReadMessage(const json& message) {
   RejectToolUse(message);
@@ -58,7 +65,7 @@ Message ReadMessage(const json& message) {
   return {.role = role,
           .content = ReadContent(message, share_gpt ? "value" : "content"),
           .reasoning = OptionalStringField(message, "reasoning_content"),
-          .train = Field(message, "weight") != 0};
+          .train = IsTrained(message)};
 }
 
 std::vector<Message> ReadMessages(const json& row, std::string_view key) {

@@ -1,7 +1,10 @@
 #include "infini_train/data/row_reader.h"
 
+#include <algorithm>
+
 #include "infini_train/core/error.h"
 #include "infini_train/data/regex.h"
+#include "infini_train/data/utf8.h"
 #include "infini_train/io/json.h"
 
 namespace infini_train::data {
@@ -19,6 +22,16 @@ bool HoldsRows(const TextFile& file) {
   if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson") return true;
   static const Regex first_key(R"(\A\s*\[?\s*\{\s*")");
   return first_key.Find(file.window(), 0).has_value();
+}
+
+void ForEachLine(TextFile& file, const std::function<void(std::string_view)>& use) {
+  while (!file.window().empty() || file.Extend()) {
+    const size_t end = file.window().find_first_of("\r\n");
+    if (end == std::string_view::npos && file.Extend()) continue;
+    const std::string_view line = file.window().substr(0, end);
+    if (!StripWhitespace(line).empty()) use(line);
+    file.Consume(std::min(line.size() + 1, file.window().size()));
+  }
 }
 
 std::optional<Row> RowReader::Next() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -16,6 +17,9 @@ struct Row {
 
 // Whether a file holds JSON rows rather than plain text: by its name, or else by how it starts.
 bool HoldsRows(const TextFile& file);
+
+// Consumes a file that holds an item on each line that is not blank. In `use`, `file.line()` is the item's.
+void ForEachLine(TextFile& file, const std::function<void(std::string_view)>& use);
 
 // Finds the rows of JSONL, or of a JSON array of any size, so that they can be parsed in parallel.
 class RowReader {

@@ -72,9 +72,14 @@ void Reporter::ReportText(std::string_view text) { log_ << text << std::flush; }
 
 void Reporter::AppendMetrics(const std::string& line) {
   if (metrics_path_.empty()) return;
-  metrics_ << line + '\n' << std::flush;
-  INFINI_CHECK(metrics_.good(), "cannot write to the metrics file {}: {}", metrics_path_.string(),
-               std::strerror(errno));
+  std::error_code not_a_file;
+  const uintmax_t whole_lines = file_size(metrics_path_, not_a_file);
+  if (metrics_ << line + '\n' << std::flush) return;
+  const char* reason = std::strerror(errno);
+  // Half a line would also spoil the first that a resumed run appends.
+  metrics_.close();
+  if (!not_a_file) resize_file(metrics_path_, whole_lines, not_a_file);
+  Fail("cannot write to the metrics file {}: {}", metrics_path_.string(), reason);
 }
 
 }  // namespace infini_train::train

@@ -42,9 +42,12 @@ TEST(ChatTemplate, ALlamaPromptIsTrimmedAndDated) {
 TEST(ChatTemplate, AChatHasOneBosEvenIfAMessageSpellsAnother) {
   const ReadableTokenizer tokenizer(
       {.prompt_prefix = {ReadableTokenizer::kBos}, .chat_style = ChatStyle{ChatStyle::Layout::kLlama3}});
-  const Ids ids = ChatTemplate(tokenizer).EncodePrompt(std::vector<Message>{{"user", "<|begin_of_text|>"}});
-  EXPECT_EQ(ids[0], ReadableTokenizer::kBos);
-  EXPECT_EQ(std::ranges::count(ids, ReadableTokenizer::kBos), 1);
+  const std::vector<Message> chat = {{"user", "<|begin_of_text|>"}, {"assistant", "A"}, {"user", "R"}};
+  for (const Ids& ids :
+       {ChatTemplate(tokenizer).EncodePrompt(chat), ChatTemplate(tokenizer).Encode(chat).ids}) {
+    EXPECT_EQ(ids[0], ReadableTokenizer::kBos);
+    EXPECT_EQ(std::ranges::count(ids, ReadableTokenizer::kBos), 1);
+  }
 }
 
 TEST(ChatTemplate, OnlyAnswersAndTheirEndsAreSupervised) {

@@ -161,10 +161,12 @@ TEST_F(TextDatasetTest, EveryAnswerIsSupervisedUnlessTheRowSaysOtherwise) {
   for (
       const char* row : {
           R"({"messages": [{"role": "assistant", "content": "A", "weight": 0}, {"from": "gpt", "value": "B"}]})",
+          R"({"messages": [{"from": "gpt", "value": "A", "weight": false}, {"from": "gpt", "value": "B", "weight": 1.0}]})",
           R"({"prompt": [{"from": "gpt", "value": "A"}], "completion": [{"from": "gpt", "value": "B"}]})",
       }) {
     EXPECT_EQ(Show(row), "<|im_start|>assistant\nA<|im_end|>\n<|im_start|>assistant\n[B<|im_end|>]");
   }
+  EXPECT_ERROR(Show(R"({"messages": [{"from": "gpt", "value": "A", "weight": "0"}]})"), "\"weight\" must be");
   EXPECT_ERROR(Show(R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})"), "\"tool_calls\" is not");
 }
 

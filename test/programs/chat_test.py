@@ -82,7 +82,7 @@ class ChatTest(support.TokenizeTestCase):
         self.write("tokenizer.json", (folder / "tokenizer.json").read_text())
         rows = self.write_rows([{"messages": conversations()[0]}])
 
-        self.write("chat_template.jinja", template.replace("\n", "\r\n") + "\r\n")
+        self.write("chat_template.jinja", "\ufeff" + template.replace("\n", "\r\n") + "\r\n")
         self.assertEqual(self.tokenize(self.folder, rows), self.tokenize(folder, rows))
         self.write("chat_template.jinja", template.replace("helpful", "terse"))
         self.assert_refused("unknown or modified", f"--tokenizer={self.folder}", f"--input={rows}")

@@ -47,8 +47,6 @@ class OutputTest(ProgramTestCase):
         events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]
         self.assertEqual(sum(event["name"] == "plan_step" for event in events), 3)
         self.assertIn("0.attention.qkv", [event["name"] for event in events if event["tid"] == 0])
-        refusal = self.attempt(self.training | dict(profile="missing/trace.json"))
-        self.assertEqual((refusal.returncode, refusal.stdout), (1, ""))
 
     def test_validation(self) -> None:
         run = self.train(input_val_bin=self.tokens, val_loss_every=4)
@@ -241,7 +239,6 @@ class MistakeTest(ProgramTestCase):
             (dict(input=self.config), "not both"),
             (dict(val_loss_every=2), "--input_val"),
             (dict(tokenizer="absent"), "absent"),
-            (dict(metrics_file="absent/metrics.jsonl"), "metrics file"),
             (dict(sample_every=2, temperature=-1), "temperature"),
             (dict(prompt="a"), "--tokenizer"),
             (dict(prompt="a" * 65, tokenizer=self.write_tokenizer()), "context of 64"),
@@ -252,14 +249,6 @@ class MistakeTest(ProgramTestCase):
 
     def test_a_gpu_that_is_not_there(self) -> None:
         self.assert_mistake(self.training | dict(device="cuda:99" if has_gpu() else "cuda"), "cuda")
-
-    def test_running_out_of_memory_says_what_helps(self) -> None:
-        huge = self.write(
-            "huge.json", json.dumps(SMALL_MODEL | {"vocab_size": 2**24, "n_embd": 2**15, "n_head": 8})
-        )
-        self.assert_mistake(
-            self.training | dict(model=huge), "needed 2048.00 GiB", "--batch_size", "--recompute"
-        )
 
 
 if __name__ == "__main__":

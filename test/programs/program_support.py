@@ -95,9 +95,16 @@ class ProgramTestCase(unittest.TestCase):
             "words.bin", llmc_file(20240328, 2, [259, 258], b"".join(bytes([len(t)]) + t for t in tokens))
         )
 
+    def execute(
+        self, arguments: list[str], threads: int = 1, **options: Any
+    ) -> subprocess.CompletedProcess[str]:
+        usual = dict(cwd=self.folder, env=environment(threads), timeout=600, stdout=subprocess.PIPE)
+        return subprocess.run(
+            arguments, stderr=subprocess.PIPE, text=True, errors="replace", **usual | options
+        )
+
     def attempt(self, flags: Flags, threads: int = 1, **options: Any) -> subprocess.CompletedProcess[str]:
-        options = dict(cwd=self.folder, env=environment(threads), timeout=600) | options
-        return subprocess.run(command(flags), capture_output=True, text=True, errors="replace", **options)
+        return self.execute(command(flags), threads, **options)
 
     def succeed(self, flags: Flags, **options: Any) -> Run:
         metrics = self.folder / "metrics.jsonl"

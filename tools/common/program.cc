@@ -1,6 +1,9 @@
 #include "tools/common/program.h"
 
 #include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <new>
 #include <vector>
 
 #include <gflags/gflags.h>
@@ -8,8 +11,11 @@
 
 #include "infini_train/comm/process_group.h"
 #include "infini_train/core/error.h"
+#include "infini_train/data/row_reader.h"
+#include "infini_train/data/utf8.h"
 
 DECLARE_bool(help);
+DECLARE_string(flagfile);
 
 namespace infini_train {
 namespace {
@@ -26,24 +32,71 @@ void PrintHelp(std::string_view usage, std::string_view flag_files) {
   }
 }
 
+// Puts the lines of each --flagfile in its place. gflags would pass over any line that it does not
+// understand.
+std::vector<std::string> ExpandFlagFiles(int argc, char** argv) {
+  constexpr std::string_view kFlag = "--flagfile=";
+  std::vector<std::string> arguments;
+  for (int i = 0; i < argc; ++i) {
+    std::string argument = argv[i];
+    if (argument + '=' == kFlag && i + 1 < argc) argument.append("=").append(argv[++i]);
+    if (!argument.starts_with(kFlag)) {
+      arguments.push_back(argument);
+      continue;
+    }
+    data::TextFile file(argument.substr(kFlag.size()));
+    data::ForEachLine(file, [&](std::string_view line) {
+      line = data::StripWhitespace(line);
+      if (!line.starts_with('#')) arguments.emplace_back(line);
+    });
+  }
+  return arguments;
+}
+
+void ParseFlags(int argc, char** argv) {
+  std::vector<std::string> arguments = ExpandFlagFiles(argc, argv);
+  std::vector<char*> pointers;
+  pointers.reserve(arguments.size());
+  for (std::string& argument : arguments) pointers.push_back(argument.data());
+  argc = static_cast<int>(pointers.size());
+  argv = pointers.data();
+  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
+  INFINI_CHECK(argc == 1, "unexpected argument {}; put quotes around a glob, and write --flag=false",
+               argv[1]);
+  INFINI_CHECK(FLAGS_flagfile.empty(), "give {} as --flagfile, on the command line itself", FLAGS_flagfile);
+}
+
 }  // namespace
+
+void CheckStandardOutput() {
+  INFINI_CHECK(
+      std::cout.good() && std::fflush(stdout) == 0 && std::ferror(stdout) == 0,
+      "cannot write to standard output, which is incomplete: its disk is full, or its reader has gone");
+}
+
+void ForgiveLostOutput() {
+  std::cout.clear();
+  std::clearerr(stdout);
+}
 
 int RunProgram(int argc, char** argv, std::string_view usage, std::string_view flag_files,
                const std::function<void()>& body) {
   FLAGS_logtostderr = true;
   FLAGS_log_prefix = false;
-  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
   google::InitGoogleLogging(argv[0]);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
   try {
-    INFINI_CHECK(argc == 1, "unexpected argument {}; put quotes around a glob, and write --flag=false",
-                 argv[1]);
+    ParseFlags(argc, argv);
     if (FLAGS_help) {
       PrintHelp(usage, flag_files);
     } else {
       body();
     }
+    CheckStandardOutput();
     return 0;
+  } catch (const std::bad_alloc&) {
+    fmt::print(stderr, "error: the host is out of memory\n");
+    return 1;
   } catch (const std::exception& error) {
     fmt::print(stderr, "error: {}\n", error.what());
     return dynamic_cast<const comm::PeerError*>(&error) != nullptr ? comm::PeerError::kExitStatus : 1;

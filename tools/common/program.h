@@ -10,4 +10,8 @@ namespace infini_train {
 int RunProgram(int argc, char** argv, std::string_view usage, std::string_view flag_files,
                const std::function<void()>& body);
 
+// Throws if anything printed so far was lost. RunProgram asks at the end, so that a log costs no work.
+void CheckStandardOutput();
+void ForgiveLostOutput();
+
 }  // namespace infini_train

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <iostream>
 #include <utility>
 
 #include <fcntl.h>
@@ -91,10 +92,14 @@ void OutputRelay::Emit(std::string_view lines) {
     if (!line.empty()) last_line_ = line.substr(0, kMaxQuote);
     lines.remove_prefix(line.size() + is_ended);
   }
-  // A reader that has gone, such as `head`, does not stop the job.
+  // A reader that has gone, such as `head`, does not stop the job. Nor does a full disk, but that is an error
+  // at the end.
   for (std::string_view rest = text; !rest.empty();) {
     const ssize_t written = write(destination_, rest.data(), rest.size());
-    if (written < 0 && errno != EAGAIN) break;
+    if (written < 0 && errno != EAGAIN) {
+      if (destination_ == STDOUT_FILENO && errno != EPIPE) std::cout.setstate(std::ios::badbit);
+      break;
+    }
     if (written > 0) rest.remove_prefix(written);
   }
 }
