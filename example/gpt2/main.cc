@@ -3,5 +3,5 @@
 #include "example/common/run.h"
 
 int main(int argc, char** argv) {
-  return infini_train::example::Main(argc, argv, {.name = "gpt2", .default_model = "gpt2", .family = "gpt2"});
+  return infini_train::example::Main(argc, argv, {.name = "gpt2", .default_model = "d12", .family = "gpt2"});
 }

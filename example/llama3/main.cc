@@ -4,5 +4,5 @@
 
 int main(int argc, char** argv) {
   return infini_train::example::Main(argc, argv,
-                                     {.name = "llama3", .default_model = "llama3", .family = "llama"});
+                                     {.name = "llama3", .default_model = "llama3.2-1b", .family = "llama"});
 }
