@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "infini_train/autograd/mode.h"
 #include "infini_train/models/source.h"
 #include "infini_train/models/transformer.h"
 #include "infini_train/ops/create.h"
