@@ -4,7 +4,7 @@ target_link_libraries(infini_program PUBLIC infini_train gflags PkgConfig::glog)
 add_executable(infini_tokenize infini_tokenize/main.cc)
 target_link_libraries(infini_tokenize PRIVATE infini_program)
 
-add_executable(infini_run infini_run/main.cc infini_run/node.cc infini_run/ranks.cc)
+add_executable(infini_run infini_run/main.cc infini_run/node.cc infini_run/output_relay.cc infini_run/ranks.cc)
 target_link_libraries(infini_run PRIVATE infini_program)
 
 add_executable(collectives_bench bench/collectives_bench.cc)

@@ -3,20 +3,7 @@
 #include "infini_train/kernels/general.h"
 #include "infini_train/ops/create.h"
 
-namespace infini_train {
-
-DType ResultDType(std::initializer_list<TensorOrScalar> arguments) {
-  std::array by_rank = {DType::kBool, DType::kBool, DType::kBool};
-  for (const TensorOrScalar& x : arguments) {
-    INFINI_CHECK(!IsFloat8(x.dtype()), "a {} tensor holds codes, which only products read", x.dtype());
-    DType& dtype = by_rank[x.tensor() == nullptr ? 2 : x.tensor()->rank() == 0 ? 1 : 0];
-    dtype = Promote(dtype, x.dtype());
-  }
-  const auto kind = [](DType dtype) { return IsFloating(dtype) ? 2 : dtype != DType::kBool ? 1 : 0; };
-  return *std::ranges::max_element(by_rank, {}, kind);  // The first of the highest kind.
-}
-
-namespace pointwise {
+namespace infini_train::pointwise {
 
 bool IsChannelsLast(const Tensor& x) {
   return x.rank() == 4 && !x.is_contiguous() && ChannelsToBack(x).is_contiguous();
@@ -42,5 +29,4 @@ std::pair<Tensor, Tensor> AsTensors(const TensorOrScalar& a, const TensorOrScala
   return {AsTensor(a, kernels::ExactDType(dtype), device), AsTensor(b, kernels::ExactDType(dtype), device)};
 }
 
-}  // namespace pointwise
-}  // namespace infini_train
+}  // namespace infini_train::pointwise

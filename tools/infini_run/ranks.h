@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 #include "infini_train/comm/socket.h"
+#include "tools/infini_run/output_relay.h"
 
 namespace infini_train::launcher {
 
@@ -16,29 +17,6 @@ namespace infini_train::launcher {
 struct Outcome {
   int status = 0;
   std::string message;
-};
-
-// Passes a rank's output on in whole lines, so that those of different ranks never mix.
-class OutputRelay {
- public:
-  OutputRelay(comm::Descriptor pipe, int destination, std::string mark);
-
-  int descriptor() const { return pipe_.number(); }
-  const std::string& last_line() const { return last_line_; }
-
-  // Takes what the pipe holds now.
-  void Drain();
-  // Also passes on a line without an end.
-  void Finish();
-
- private:
-  void Emit(std::string_view lines);
-
-  comm::Descriptor pipe_;
-  int destination_;
-  std::string mark_;
-  std::string unfinished_;
-  std::string last_line_;
 };
 
 // One process of the job, and with it everything that it starts. None of them outlives the launcher.
