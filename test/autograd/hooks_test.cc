@@ -5,6 +5,7 @@
 
 #include <gtest/gtest.h>
 
+#include "infini_train/autograd/graph.h"
 #include "infini_train/core/repeated_work.h"
 #include "infini_train/nn/layers.h"
 #include "infini_train/train/precision.h"
@@ -60,6 +61,33 @@ TEST(Hooks, OpsAreSeenForwardAndBackward) {
   }
   Backward(x * x);
   EXPECT_THAT(log, ElementsAre("mul 2 4", "affine 4 20", "affine 5 1", "mul 20 5"));
+}
+
+TEST(Hooks, OpHooksPassOverANodeByItsTraitsAndNotItsName) {
+  const Tensor x = Floats({2}).set_requires_grad();
+  int calls = 0;
+  const auto count = [&](const autograd::OpTensors& /*op*/) { ++calls; };
+  const HookHandle forward = autograd::OnOp(count), backward = autograd::OnOpBackward(count);
+  for (const bool is_op : {false, true}) {
+    const Tensor y = x.Detach();
+    const auto pass_on = [](autograd::Gradients& grads) { grads.Add(0, grads.output()); };
+    autograd::Record("seam", {x}, {y}, pass_on, {.is_op = is_op});
+    Backward(y);
+    EXPECT_EQ(calls, is_op ? 2 : 0);
+  }
+  EXPECT_EQ(x.grad().Item(), 2);
+}
+
+TEST(Hooks, ANormNarrowsTheGradientOnlyForANodeThatReadsAnyDType) {
+  const Tensor leaf = Floats({1, 2, 4}).set_requires_grad();
+  for (const bool reads_any_dtype : {false, true}) {
+    const Tensor x = leaf.Detach();
+    DType seen = DType::kBool;
+    const auto note = [&](autograd::Gradients& grads) { seen = grads.output().dtype(); };
+    autograd::Record("norm", {leaf}, {x}, note, {.reads_any_dtype = reads_any_dtype});
+    Backward(Sum(AddNorm(x, Ones({3}, DType::kBFloat16), Ones({3}), {}, {}).out));
+    EXPECT_EQ(seen, reads_any_dtype ? DType::kBFloat16 : DType::kFloat32);
+  }
 }
 
 class HookedNetwork : public nn::Module {
