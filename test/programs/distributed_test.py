@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from program_support import GPT2, SMALL_MODEL, Flags, ProgramTestCase, Run, command, environment, read_metrics
+from program_support import GPT2, SMALL_MODEL, ProgramTestCase, Run, command, environment
+from script_support import Flags, read_metrics
 
 GPT2_MODEL = SMALL_MODEL | dict(n_layer=5, n_head=3)
 LLAMA_MODEL = dict(

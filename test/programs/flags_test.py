@@ -7,7 +7,8 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from program_support import SMALL_MODEL, ProgramTestCase, has_gpu, read_metrics
+from program_support import SMALL_MODEL, ProgramTestCase, has_gpu
+from script_support import read_metrics
 
 STEP_LINE = (
     r"step {step:4}/10 \| train loss {loss:.6f} \| lr 1\.00e-02 \| norm \d+\.\d{{3}} \| \d+\.\d ms \| "

@@ -5,22 +5,19 @@ import os
 import random
 import struct
 import subprocess
-import tempfile
-import unittest
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-GPT2 = Path(os.environ.get("INFINI_TRAIN_BUILD", Path(__file__).resolve().parents[2] / "build")) / "gpt2"
-SMALL_MODEL = dict(model_type="gpt2", vocab_size=259, n_positions=64, n_layer=2, n_embd=24, n_head=2)
+from script_support import BUILD, Flags, ScratchTestCase, as_arguments, llmc_header, read_metrics
 
-Flags = dict[str, Any]
+GPT2 = BUILD / "gpt2"
+SMALL_MODEL = dict(model_type="gpt2", vocab_size=259, n_positions=64, n_layer=2, n_embd=24, n_head=2)
 
 
 def command(flags: Flags) -> list[str]:
-    """On the CPU unless the flags say otherwise. A flag that is None is left out."""
-    flags = {"device": "cpu"} | flags
-    return [str(GPT2), *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
+    """On the CPU unless the flags say otherwise."""
+    return [str(GPT2), *as_arguments({"device": "cpu"} | flags)]
 
 
 def environment(threads: int = 1) -> dict[str, str]:
@@ -31,15 +28,6 @@ def environment(threads: int = 1) -> dict[str, str]:
 def has_gpu() -> bool:
     probe = command(dict(device="cuda", model="tiny", num_iteration=0))
     return subprocess.run(probe, capture_output=True).returncode == 0
-
-
-def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """Without a last line that a kill has cut short."""
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
-
-
-def llmc_file(magic: int, version: int, fields: Sequence[int], body: bytes) -> bytes:
-    return struct.pack(f"<{2 + len(fields)}i", magic, version, *fields).ljust(1024, b"\0") + body
 
 
 class Run:
@@ -55,11 +43,9 @@ class Run:
         return self.values("loss")
 
 
-class ProgramTestCase(unittest.TestCase):
+class ProgramTestCase(ScratchTestCase):
     def setUp(self) -> None:
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.folder = Path(scratch.name).resolve()
+        super().setUp()
         # Twelve sequences, so that a pass is three steps.
         self.ids = random.Random(0).choices(range(40), k=12 * 16 + 1)
         self.tokens = self.write_tokens("tokens.bin", self.ids)
@@ -68,14 +54,8 @@ class ProgramTestCase(unittest.TestCase):
             model=self.config, input_bin=self.tokens, sequence_length=16, learning_rate=0.01, dtype="float32"
         )
 
-    def write(self, name: str, content: str | bytes) -> Path:
-        path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
     def write_tokens(self, name: str, ids: Sequence[int]) -> Path:
-        return self.write(name, llmc_file(20240520, 1, [len(ids)], struct.pack(f"<{len(ids)}H", *ids)))
+        return self.write(name, llmc_header(20240520, 1, len(ids)) + struct.pack(f"<{len(ids)}H", *ids))
 
     def write_tokenizer(self) -> Path:
         """The 256 bytes, then "th", "the" and the end of a text. It knows only ASCII."""
@@ -92,7 +72,7 @@ class ProgramTestCase(unittest.TestCase):
         """Token 7 is "<7>"."""
         tokens = [f"<{index}>".encode() for index in range(259)]
         return self.write(
-            "words.bin", llmc_file(20240328, 2, [259, 258], b"".join(bytes([len(t)]) + t for t in tokens))
+            "words.bin", llmc_header(20240328, 2, 259, 258) + b"".join(bytes([len(t)]) + t for t in tokens)
         )
 
     def execute(

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from program_support import GPT2, SMALL_MODEL, Flags, ProgramTestCase, command, has_gpu, read_metrics
+from program_support import GPT2, SMALL_MODEL, ProgramTestCase, command, has_gpu
+from script_support import Flags, read_metrics
 
 DEVICES = ["cpu", "cuda"] if has_gpu() else ["cpu"]
 FOLDER_OUTPUTS = ["save", "export_hf", "lora_save_path", "tensorboard_dir"]

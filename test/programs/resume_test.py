@@ -14,16 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from program_support import (
-    SMALL_MODEL,
-    Flags,
-    ProgramTestCase,
-    Run,
-    command,
-    environment,
-    has_gpu,
-    read_metrics,
-)
+from program_support import SMALL_MODEL, ProgramTestCase, Run, command, environment, has_gpu
+from script_support import Flags, read_metrics
 
 DEVICES = ["cpu", "cuda"] if has_gpu() else ["cpu"]
 # No test waits for its end, so however busy the machine is, a signal finds it running.
