@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include <glog/logging.h>
 #include <nlohmann/json.hpp>
 
 #include "infini_train/core/error.h"
@@ -68,6 +69,11 @@ class PassageReader {
   void Open() {
     file_.emplace(paths_[0]);
     if (HoldsRows(*file_)) rows_.emplace(*file_);
+    // Hugging Face's tokenizers keep it too.
+    if (!rows_ && file_->window().find('\r') != std::string_view::npos) {
+      LOG_FIRST_N(INFO, 1) << "note: " << paths_[0].string()
+                           << " has CR in its line ends, and each is tokenized";
+    }
     at_start_ = true;
   }
 

@@ -16,6 +16,15 @@ namespace {
 constexpr int64_t kMaxJsonDepth = 200;
 constexpr double kCountLimit = 0x1p53;
 
+// Shows what a parser stumbled on, such as Python's NaN, a comment or a curly quote.
+std::string ExcerptAt(std::string_view text, size_t offset) {
+  constexpr size_t kExcerptBytes = 12;
+  if (offset >= text.size()) return "";
+  const std::string_view rest = text.substr(offset, kExcerptBytes);
+  const nlohmann::json excerpt = rest.substr(0, std::max<size_t>(rest.find_first_of("\r\n"), 1));
+  return ", at " + excerpt.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 }  // namespace
 
 nlohmann::json ReadJson(const std::filesystem::path& path) {
@@ -39,7 +48,8 @@ nlohmann::json ParseJson(std::string_view text, const std::filesystem::path& pat
   try {
     return nlohmann::json::parse(text);
   } catch (const nlohmann::json::parse_error& error) {
-    Fail("{}: invalid JSON: {}", place(error.byte - 1), JsonErrorReason(error));
+    Fail("{}: invalid JSON: {}{}", place(error.byte - 1), JsonErrorReason(error),
+         ExcerptAt(text, error.byte - 1));
   } catch (const nlohmann::json::out_of_range& error) {
     Fail("{}: invalid JSON: {}", place(0), JsonErrorReason(error));
   }

@@ -18,6 +18,10 @@ TEST(Json, ReadsAFileSavedOnWindows) {
 
 TEST(Json, NamesTheFileTheLineAndTheCause) {
   EXPECT_ERROR(ReadAsJsonFile("{\n\"a\": 1,\n\"b\": oops\n}"), "a.json:3: invalid JSON: invalid literal");
+  EXPECT_ERROR(ReadAsJsonFile("{\"a\": NaN\r\n}"), R"(invalid literal, at "NaN")");
+  EXPECT_ERROR(ReadAsJsonFile("// A long remark\n{}"), R"(at "// A long re")");
+  EXPECT_ERROR(ReadAsJsonFile("{“a”: 1}"), R"(at "“a”: 1}")");
+  EXPECT_ERROR(ReadAsJsonFile("\"caf\xE9\""), "ill-formed UTF-8");
   EXPECT_ERROR(ReadAsJsonFile(""), "a.json:1: invalid JSON: unexpected end of input");
   EXPECT_ERROR(ReadAsJsonFile("[1e999]"), "a.json:1: invalid JSON: number overflow");
   EXPECT_ERROR(ReadAsJsonFile("\xFF\xFE{"), "a.json is UTF-16");

@@ -54,6 +54,14 @@ class SavedFilesTest(ProgramTestCase):
             self.assert_mistake(flags, path.name, "UTF-8")
             path.write_text(text)
 
+    def test_plain_text_keeps_its_line_ends_and_says_so(self) -> None:
+        for text in (b"one\ntwo\n" * 9, b"one\r\ntwo\r\n" * 9):
+            run = self.train(input_bin=None, input=self.write("text.txt", b"\xef\xbb\xbf" + text))
+            self.assertEqual(
+                run.losses, self.train(input_bin=self.write_tokens("text.bin", [*text, 256])).losses
+            )
+            self.assertEqual("text.txt has CR in its line ends" in run.log, b"\r" in text)
+
     def test_no_line_of_a_flag_file_is_passed_over(self) -> None:
         for line in ["--save run", "--sav=run", "save=run", "--flagfile=/dev/null"]:
             self.assert_mistake(self.training | dict(flagfile=self.write("flags.txt", line)), line[2:5])
