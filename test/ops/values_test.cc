@@ -105,6 +105,17 @@ TEST_P(ValuesTest, TensorsPastTwoToThe31ElementsAreRight) {
     Backward(loss);
     EXPECT_NEAR(Narrow(logits.grad(), 0, kRows - 1, 1).ToVector()[7], -1, 1e-2);
     EXPECT_EQ(Sum(Narrow(logits.grad(), 0, 0, kRows - 1)).Item(), 0);
+
+    // The head's three products. A CPU would take long over all classes, so it strides past most.
+    const int64_t classes = device() == Device::Cpu() ? 8 : kClasses;
+    const Tensor grad = Narrow(logits.grad(), 1, 0, classes);
+    const Tensor x = Zeros({kRows, 8}, DType::kBFloat16, device());
+    const Tensor weight = Zeros({classes, 8}, DType::kBFloat16, device());
+    Fill(Select(x, 0, kRows - 1), 1);
+    Fill(Select(weight, 0, 7), 0.25);
+    EXPECT_EQ(Select(Linear(x, weight), 0, kRows - 1).ToVector()[7], 2);
+    EXPECT_NEAR(Matmul(grad, weight).ToVector().back(), -0.25, 1e-2);
+    EXPECT_NEAR(Select(Matmul(Transpose(grad), x), 0, 7).ToVector()[0], -1, 1e-2);
   } catch (const OutOfMemory& error) {
     GTEST_SKIP() << error.what();
   }
