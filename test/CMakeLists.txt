@@ -52,7 +52,7 @@ endfunction()
 
 if(ORACLE_PYTHON)
   add_docs_test(getting_started "13\\.0, 24\\.0, 35\\.0.*6\\.0, 6\\.0.*accuracy 0\\.9[6-9]"
-    getting-started.md from-pytorch.md)
+    getting-started.md from-pytorch.md checkpoints.md distributed.md fine-tuning.md generation.md models.md)
   add_docs_test(debugging "sums to 6.*not finite: linear, output 0" debugging.md)
   add_docs_test(extending "gradient -2" extending.md)
   add_docs_test(launching "2 . 3 = 5" launching.md)
