@@ -78,11 +78,17 @@ void ConvolveBackwardInSteps(const ConvolutionGrads& grads, const ConvolutionArg
     const Tensor patches = places.NewEmpty(places.shape());
     raw::MatmulInto({raw::Reshape(patches, {-1, args.weight.stride(0)})}, sums.OutputPart(args.out, group),
                     sums.WeightPart(args.weight, group));
-    // Patches overlap, but the same pixel of each does not.
-    for (int64_t y = 0; y < places.size(3); ++y) {
-      for (int64_t x = 0; x < places.size(4); ++x) {
-        const auto pixel = [&](const Tensor& all) { return raw::Select(raw::Select(all, 3, y), 3, x); };
-        raw::Write({pixel(places), true}, pixel(patches));
+    // Patches overlap, but the same piece of each does not, if it is no larger than the stride.
+    const auto piece_size = [&](int axis) {
+      return std::max<int64_t>(args.stride[axis] / args.dilation[axis], 1);
+    };
+    for (int64_t y = 0; y < places.size(3); y += piece_size(0)) {
+      for (int64_t x = 0; x < places.size(4); x += piece_size(1)) {
+        const auto piece = [&](const Tensor& all) {
+          const Tensor band = raw::Narrow(all, 3, y, std::min(piece_size(0), all.size(3) - y));
+          return raw::Narrow(band, 4, x, std::min(piece_size(1), all.size(4) - x));
+        };
+        raw::Write({piece(places), true}, piece(patches));
       }
     }
   }

@@ -7,7 +7,7 @@
 #include "infini_train/kernels/cuda/general.h"
 #include "infini_train/kernels/cuda/runtime.h"
 #include "infini_train/kernels/raw.h"
-#include "infini_train/kernels/windows.h"
+#include "infini_train/kernels/unfolding.h"
 
 namespace infini_train::kernels::cuda {
 namespace {
@@ -132,6 +132,9 @@ void Convolve(const ConvolutionArgs& args) {
 }
 
 void ConvolveBackward(const ConvolutionGrads& grads, const ConvolutionArgs& args) {
+  // For the few channels of an image, cuDNN's repeatable float32 kernels are many times slower than its
+  // others.
+  if (args.in.dtype() == DType::kFloat32 && args.in.size(3) <= 4) return ConvolveBackwardInSteps(grads, args);
   const CudnnConvolution plan(args);
   if (grads.in.defined()) plan.InputGrad(grads.in, args.out, args.weight);
   if (grads.weight.defined()) plan.WeightGrad(grads.weight, args.out, args.in);

@@ -36,29 +36,45 @@ __global__ void EmbeddingKernel(const Lookup p, IndexFault* fault) {
   }
 }
 
-// The ids are sorted, and `origins` says where each came from. The blocks at the start of a run of equal
-// ids sum the whole run, a strip of columns each, so the result needs no atomics and never varies.
+// The ids are sorted, and `origins` says where each came from. A block takes a strip of columns, and the runs
+// of equal ids that start among a few places, one for each warp. So the result needs no atomics and never
+// varies.
 template <int kWidth>
 __global__ void EmbeddingBackwardKernel(const Lookup p, const int64_t* origins) {
   const int64_t strips = CeilDiv(p.width, kWarpSize * kWidth);
-  const int64_t first = blockIdx.x / strips;
+  const int64_t top = blockIdx.x / strips * kEmbeddingWarps;
+  const int64_t last = std::min(top + kEmbeddingWarps, p.count) - 1;
   const int64_t column = (blockIdx.x % strips * kWarpSize + threadIdx.x) * kWidth;
-  const int64_t id = p.ids[first];
-  if ((first > 0 && p.ids[first - 1] == id) || id < 0 || id >= p.rows) return;
-
-  Pack<kWidth> sums = {};
-  if (column < p.width) {
-    if (threadIdx.y == 0) sums = Load<kWidth>(p.table, id * p.width + column);
+  const auto starts_run = [&](int64_t i) {
+    return (i == 0 || p.ids[i - 1] != p.ids[i]) && p.ids[i] >= 0 && p.ids[i] < p.rows;
+  };
+  // Every `step`th vector of the run from `first`; at offset 0, with the table's row.
+  const auto sum_run = [&](int64_t first, int offset, int step) {
+    const int64_t id = p.ids[first];
+    Pack<kWidth> sums = {};
+    if (column >= p.width) return sums;
+    if (offset == 0) sums = Load<kWidth>(p.table, id * p.width + column);
     const int64_t end = EndOfRun(first + 1, p.count, [&](int64_t i) { return p.ids[i] == id; });
 #pragma unroll 4
-    for (int64_t i = first + threadIdx.y; i < end; i += kEmbeddingWarps) {
+    for (int64_t i = first + offset; i < end; i += step) {
       const Pack<kWidth> grad = Load<kWidth>(p.vectors, origins[i] * p.width + column);
 #pragma unroll
       for (int lane = 0; lane < kWidth; ++lane) sums[lane] += grad[lane];
     }
-  }
+    return sums;
+  };
+
+  const int64_t own = top + threadIdx.y;
+  if (own < last && p.ids[own] != p.ids[last] && starts_run(own) && column < p.width)
+    Store(p.table, p.ids[own] * p.width + column, sum_run(own, 0, 1));
+
+  // Only the last run can be long, so all the warps share it.
+  int64_t first = last;
+  while (first > top && p.ids[first - 1] == p.ids[last]) --first;
+  if (!starts_run(first)) return;
+  Pack<kWidth> sums = sum_run(first, threadIdx.y, kEmbeddingWarps);
   SumDownBlock<kEmbeddingWarps>(sums);
-  if (threadIdx.y == 0 && column < p.width) Store(p.table, id * p.width + column, sums);
+  if (threadIdx.y == 0 && column < p.width) Store(p.table, p.ids[first] * p.width + column, sums);
 }
 
 void Embedding(const Tensor& out, const Tensor& table, const Tensor& ids) {
@@ -78,7 +94,8 @@ void EmbeddingBackward(const Tensor& table_grad, const Tensor& grad, const Tenso
   const bool vectors = AllowVectors(p.width, {p.table, p.vectors});
   const int64_t strips = CeilDiv(p.width, kWarpSize * (vectors ? kVector : 1));
   Launch(vectors ? EmbeddingBackwardKernel<kVector> : EmbeddingBackwardKernel<1>, grad.device(),
-         {p.count * strips, {kWarpSize, kEmbeddingWarps}}, p, origins.data<int64_t>());
+         {CeilDiv(p.count, kEmbeddingWarps) * strips, {kWarpSize, kEmbeddingWarps}}, p,
+         origins.data<int64_t>());
 }
 
 }  // namespace
