@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "infini_train/core/threads.h"
 #include "infini_train/kernels/cpu/parallel.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
@@ -30,15 +31,16 @@ void Embedding(const Tensor& out, const Tensor& table, const Tensor& id_tensor) 
 
 // Threads take strips of columns, so repeated ids neither race nor change the order of additions.
 void EmbeddingBackward(const Tensor& table_grad, const Tensor& grad, const Tensor& id_tensor) {
-  constexpr int64_t kStrip = 64;
+  constexpr int64_t kWidestStrip = 1024;
   const int64_t* ids = CheckedIds(id_tensor, table_grad.size(0));
   const int64_t count = grad.size(0);
   const int64_t width = grad.size(1);
+  const int64_t strip = std::min(RoundUp(CeilDiv(width, ThreadCount()), 64), kWidestStrip);
   const Operand from = Operand::Input(grad);
   const Operand to = Operand::Output(table_grad);
   DispatchWide(table_grad.dtype(), "embedding_backward", [&]<typename T>() {
-    ParallelFor(width, kStrip, [&](int64_t begin, int64_t end) {
-      T buffers[2][kStrip];
+    ParallelFor(width, strip, [&](int64_t begin, int64_t end) {
+      T buffers[2][kWidestStrip];
       for (int64_t i = 0; i < count; ++i) {
         const Operand row = to + (ids[i] * width + begin);
         const T* before = Load(row, end - begin, buffers[0]);

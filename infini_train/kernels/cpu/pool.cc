@@ -34,15 +34,28 @@ bool TryPool(const PoolArgs& args) {
   return true;
 }
 
+constexpr int kPoolLanes = 16;
+
+// Images of one channel, (count, height, width, 1), as fewer that have a channel for each of a vector's
+// lanes.
+Tensor AsChannels(const Tensor& images) {
+  const int64_t height = images.size(1), width = images.size(2);
+  return images.Alias({images.size(0) / kPoolLanes, height, width, kPoolLanes},
+                      {kPoolLanes * height * width, width, 1, height * width}, images.offset());
+}
+
 template <bool kMax>
 void PoolAs(const PoolArgs& args) {
-  if (IsHalf(args.to.dtype())) {
-    const Tensor to = Tensor::Empty(args.to.shape());
-    PoolAs<kMax>({to, raw::Cast(args.from, to.dtype()), args.choices, args.plan, args.backward});
-    raw::Copy(args.to, to);
+  const bool regroups = args.to.size(3) == 1 && args.to.size(0) % kPoolLanes == 0;
+  if (regroups || IsHalf(args.to.dtype())) {
+    const auto view = [&](const Tensor& x) { return regroups ? AsChannels(x) : x; };
+    const Tensor to = Tensor::Empty(view(args.to).shape(), Widen(args.to.dtype()));
+    const Tensor from = raw::Contiguous(raw::Cast(view(args.from), to.dtype()));
+    PoolAs<kMax>({to, from, args.choices, args.plan, args.backward});
+    raw::Copy(view(args.to), to);
   } else if (args.to.dtype() == DType::kFloat64) {
     TryPool<double, 1, kMax>(args);
-  } else if (!TryPool<float, 16, kMax>(args) && !TryPool<float, 4, kMax>(args)) {
+  } else if (!TryPool<float, kPoolLanes, kMax>(args) && !TryPool<float, 4, kMax>(args)) {
     TryPool<float, 1, kMax>(args);
   }
 }

@@ -34,28 +34,33 @@ void SumRows(const SumArgs& args, T* totals) {
   }
 }
 
-// totals (outer, inner) = the sums down the columns of each (count, inner) matrix.
+// totals (outer, inner) = the sums down the columns of each (count, inner) matrix. Bands of rows are summed
+// first, and then their sums, which reads memory in order and keeps the rounding errors small.
 template <typename T>
 void SumColumns(const SumArgs& args, T* totals) {
-  constexpr int64_t kStrip = 128;
+  constexpr int64_t kBand = 32;
   const int64_t rows = args.in.size(1);
   const int64_t columns = args.in.size(2);
-  const int64_t strips = CeilDiv(columns, kStrip);
+  const int64_t bands = CeilDiv(rows, kBand), runs = CeilDiv(columns, kSumRun);
+  const Tensor partials = bands > 1 ? Tensor::Empty(args.in.shape().With(1, bands), DTypeOf<T>()) : Tensor();
+  T* const out = bands > 1 ? partials.mutable_data<T>() : totals;
   const Operand in = Operand::Input(args.in);
-  ParallelFor(args.in.size(0) * strips, ChunkOf(rows * kStrip), [&](int64_t begin, int64_t end) {
-    for (int64_t strip = begin; strip < end; ++strip) {
-      const int64_t matrix = strip / strips;
-      const int64_t start = strip % strips * kStrip;
-      const int64_t count = std::min(kStrip, columns - start);
-      T buffer[kStrip];
-      double sums[kStrip] = {};
-      for (int64_t row = 0; row < rows; ++row) {
+  const int64_t chunk = ChunkOf(std::min(rows, kBand) * std::min(columns, kSumRun));
+  ParallelFor(args.in.size(0) * bands * runs, chunk, [&](int64_t begin, int64_t end) {
+    T buffer[kSumRun];
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t matrix = task / runs / bands, top = task / runs % bands * kBand;
+      const int64_t start = task % runs * kSumRun;
+      const int64_t count = std::min(kSumRun, columns - start);
+      T* sums = out + task / runs * columns + start;
+      std::fill_n(sums, count, 0);
+      for (int64_t row = top; row < std::min(top + kBand, rows); ++row) {
         const T* x = Load(in + ((matrix * rows + row) * columns + start), count, buffer);
         for (int64_t i = 0; i < count; ++i) sums[i] += args.square ? x[i] * x[i] : x[i];
       }
-      std::copy_n(sums, count, totals + matrix * columns + start);
     }
   });
+  if (bands > 1) SumColumns({.in = partials}, totals);
 }
 
 void Sum(const SumArgs& args) {
