@@ -15,7 +15,7 @@ cmake_dependent_option(USE_CUDNN "Convolve with cuDNN" ON "USE_CUDA;cudnn_INCLUD
 cmake_dependent_option(USE_NCCL "Connect ranks on GPUs with NCCL" ON "USE_CUDA;NCCL_INCLUDE_DIR" OFF)
 option(USE_MPI "Join jobs that mpirun or srun starts" ON)
 option(USE_OMP "Run CPU kernels on several threads" ON)
-option(USE_ONEDNN "Multiply CPU matrices with oneDNN; Eigen otherwise" ON)
+option(USE_ONEDNN "Convolve on the CPU with oneDNN" ON)
 option(PROFILE_MODE "For Nsight: always mark kernels as NVTX ranges, with line numbers and without graphs" OFF)
 option(INFINI_TRAIN_BUILD_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
 option(INFINI_TRAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -16,7 +16,7 @@ cmake -B build/lint -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS
   -DCMAKE_UNITY_BUILD_BATCH_SIZE=40 -DINFINI_TRAIN_LINT=ON
 tidy=(xargs -P "$(nproc)" -I {} clang-tidy --quiet --config-file .clang-tidy {})
 grep -oP '"file": "\K[^"]+\.(cc|cxx)' build/lint/compile_commands.json |
-  "${tidy[@]}" -p build/lint --extra-arg=-Wno-unknown-pragmas --extra-arg=-DEIGEN_DONT_PARALLELIZE
+  "${tidy[@]}" -p build/lint --extra-arg=-Wno-unknown-pragmas
 
 # clang does not take nvcc's command lines, so the kernels get one of their own.
 cuda=$(dirname "$(command -v nvcc)")/..

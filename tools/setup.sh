@@ -2,7 +2,7 @@
 # Installs what is missing and builds. Sourced by quickstart.sh, test.sh and .ci/run, from the repository root.
 
 readonly BUILD_PACKAGES=(
-  g++ cmake ninja-build pkg-config libeigen3-dev libdnnl-dev libfmt-dev libgflags-dev libgoogle-glog-dev
+  g++ cmake ninja-build pkg-config libdnnl-dev libfmt-dev libgflags-dev libgoogle-glog-dev
   nlohmann-json3-dev libpcre2-dev libutf8proc-dev zlib1g-dev libgtest-dev libgmock-dev libbenchmark-dev
   libgloo-dev libopenmpi-dev openmpi-bin libdlpack-dev
 )

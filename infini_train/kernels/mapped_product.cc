@@ -21,9 +21,8 @@ void ProductCrossEntropyInSteps(const CrossEntropyArgs& args, const Product& log
 }
 
 void RegisterMappedProductsInSteps(DeviceType type) {
-  using Functors = TypeList<Identity, WithSlope<GeluTanh>, WithSlope<Gelu>, WithSlope<Relu>, Mul,
-                            SwiGluKeepingInputs, SwiGluBackward>;
-  ForEachType(Functors{}, [&]<typename F>() { mapped_product<F>.Register(type, MappedProductInSteps<F>); });
+  ForEachType(ProductFunctors{},
+              [&]<typename F>() { mapped_product<F>.Register(type, MappedProductInSteps<F>); });
   product_cross_entropy.Register(type, ProductCrossEntropyInSteps);
 }
 

@@ -35,6 +35,9 @@ struct MappedProductArgs {
   std::array<Float8Range*, kOutputs<F>> ranges = {};  // Of the outputs that are float8
 };
 
+using ProductFunctors = TypeList<Identity, WithSlope<GeluTanh>, WithSlope<Gelu>, WithSlope<Relu>, Mul,
+                                 SwiGluKeepingInputs, SwiGluBackward>;
+
 Work ProductWork(const Product& product, std::string_view name);
 
 template <typename F>

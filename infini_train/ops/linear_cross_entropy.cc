@@ -50,7 +50,7 @@ class HeadGrad {
   void Add(const Tensor& logits_grad, const Tensor& x, const Tensor& row_scales) {
     const Shape shape = {logits_grad.size(1), x.size(1)};
     // A few logits are less to keep than their product, which can then go straight to its place.
-    if (chunks_ == 1 && row_scales.defined() && x.size(0) <= x.size(1)) {
+    if (chunks_ == 1 && x.dtype() == DType::kBFloat16 && x.size(0) <= 2 * x.size(1)) {
       logits_grad_ = logits_grad;
       x_ = autograd::Saved(x);
       row_scales_ = row_scales;
@@ -66,7 +66,8 @@ class HeadGrad {
 
   void Deliver(autograd::Gradients& grads, int input) const {
     if (!logits_grad_.defined()) return loss_rows::AddRescaled(grads, input, sum_);
-    const Tensor scales = row_scales_ * (grads.output() / loss_rows::kGradScale);
+    const Tensor scale = grads.output() / loss_rows::kGradScale;
+    const Tensor scales = row_scales_.defined() ? row_scales_ * scale : scale;
     raw::MatmulInto(grads.Into(input), raw::Transpose(logits_grad_), ScaledRows(*x_, scales));
   }
 

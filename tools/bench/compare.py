@@ -50,9 +50,27 @@ WORKLOADS = {
     "accumulated": Workload("gpt2", 16, 1024, compile="blocks", accumulation=4),
     "packed": Workload("llama3.2-1b", 8, 2048, compile="blocks", example_length=341),
     "C1": Workload("gpt2", 4, 256, "cpu", "float32", "off"),
-    "C2": Workload("gpt2", 4, 256, "cpu", "bfloat16", "off"),
+    "C1-long": Workload("gpt2", 1, 1024, "cpu", "float32", "off"),
+    "C1-llama": Workload("smollm2-135m", 4, 256, "cpu", "float32", "off"),
+    "C1-llama-long": Workload("smollm2-135m", 1, 2048, "cpu", "float32", "off"),
+}
+WORKLOADS |= {
+    "C2" + name[2:]: replace(work, dtype="bfloat16") for name, work in WORKLOADS.items() if name[:2] == "C1"
 }
 WORKLOADS |= {f"{name}f": replace(WORKLOADS[name], dtype="float8") for name in ("W1", "W2", "W4")}
+
+# A LLaMA that is small enough for a CPU. It is no preset.
+SMOLLM2_135M = {
+    "model_type": "llama",
+    "num_hidden_layers": 30,
+    "hidden_size": 576,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "intermediate_size": 1536,
+    "vocab_size": 49152,
+    "max_position_embeddings": 8192,
+    "tie_word_embeddings": True,
+}
 
 
 @dataclass(frozen=True)
@@ -83,6 +101,9 @@ def time_ours(work: Workload, build: Path, tokens: str, scratch: Path) -> Result
     }
     flags |= {"num_iteration": warmup + work.steps, "metrics_file": metrics}
     flags["total_batch_size"] = work.accumulation * work.batch_size * work.sequence_length
+    if work.model == "smollm2-135m":
+        (config := scratch / "config.json").write_text(json.dumps(SMOLLM2_135M))
+        flags["model"] = config
     if work.example_length:
         flags["input"] = write_examples(scratch / "examples.jsonl", work.example_length)
     else:
@@ -121,7 +142,7 @@ def main() -> None:
     print("| Workload | Tokens/s | GiB | PyTorch tokens/s | PyTorch GiB | Ratio |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         random_tokens = Path(folder) / "tokens.bin"
-        np.random.default_rng(0).integers(50257, size=1 << 21, dtype=np.uint16).tofile(random_tokens)
+        np.random.default_rng(0).integers(49152, size=1 << 21, dtype=np.uint16).tofile(random_tokens)
         for name in args.workloads:
             work = WORKLOADS[name]
             ours = time_ours(work, args.build, args.input_bin or str(random_tokens), Path(folder))

@@ -1,12 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 if(USE_ONEDNN)
-  list(FILTER sources EXCLUDE REGEX _eigen.cc$)
+  list(FILTER sources EXCLUDE REGEX _absent.cc$)
   target_link_libraries(infini_train PRIVATE infini_train::dnnl)
 else()
   list(FILTER sources EXCLUDE REGEX _onednn.cc$)
 endif()
 target_sources(infini_train PRIVATE ${sources})
-target_link_libraries(infini_train PRIVATE Eigen3::Eigen)
 
 # Without the first two, GCC vectorises no loop that holds a square root or a select. Neither changes a result.
 target_compile_options(infini_train PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>")

@@ -1,201 +1,340 @@
-// Attention a tile of queries at a time, against just the keys that the tile can see. A thread holds the
-// scores of one tile, never a head's whole matrix.
+// Attention on a tile of queries and a block of keys at a time, so that the scores stay in cache. They are
+// held with a row for each key, which makes the softmax of all the tile's queries one loop over vectors.
 
-#include <vector>
+#include <limits>
 
-#include "infini_train/kernels/cpu/gemm.h"
+#include "infini_train/kernels/cpu/multiplier.h"
 #include "infini_train/kernels/cpu/parallel.h"
 #include "infini_train/kernels/cpu/register.h"
-#include "infini_train/kernels/cpu/softmax.h"
+#include "infini_train/kernels/cpu/span.h"
+#include "infini_train/kernels/cpu/wide.h"
+#include "infini_train/kernels/math.h"
 #include "infini_train/kernels/rope.h"
 
 namespace infini_train::kernels::cpu {
 namespace {
 
 constexpr int64_t kQueryTile = 64;
+constexpr int64_t kKeyBlock = 192;
 
-// A zeroed row-major matrix that owns its memory.
-template <typename T>
-class Scratch : public Matrix<T> {
- public:
-  Scratch(int64_t rows, int64_t columns) : Matrix<T>{nullptr, rows, columns}, values_(rows * columns) {
-    this->data = values_.data();
-  }
-  Scratch(Scratch&&) noexcept = default;
-
- private:
-  std::vector<T> values_;
-};
-
-// Moves the (length, size) matrix of one head in and out of a (batch, length, heads, size) tensor.
+// A (batch, length, heads, size) tensor as a matrix for each head.
 class Heads {
  public:
   static Heads Input(const Tensor& x) { return {x, Operand::Input(x)}; }
   static Heads Output(const Tensor& x) { return {x, Operand::Output(x)}; }
 
-  template <typename T>
-  Scratch<T> Read(int64_t batch, int64_t head) const {
-    Scratch<T> matrix(shape_[1], shape_[3]);
-    for (int64_t t = 0; t < matrix.rows; ++t) {
-      const T* row = Load(At(batch, t, head), matrix.columns, matrix.Row(t));
-      if (row != matrix.Row(t)) std::copy_n(row, matrix.columns, matrix.Row(t));
-    }
-    return matrix;
-  }
-
-  template <typename T>
-  void Write(int64_t batch, int64_t head, Matrix<T> matrix) const {
-    for (int64_t t = 0; t < matrix.rows; ++t) Store(At(batch, t, head), matrix.columns, matrix.Row(t));
+  Matrix Of(int64_t batch, int64_t head) const {
+    return {data_ + (batch * strides_[0] + head * strides_[2]), shape_[1], shape_[3], strides_[1]};
   }
 
  private:
-  Heads(const Tensor& x, Operand operand) : operand_(operand), shape_(x.shape()), strides_(x.strides()) {}
+  Heads(const Tensor& x, Operand data) : data_(data), shape_(x.shape()), strides_(x.strides()) {}
 
-  Operand At(int64_t batch, int64_t t, int64_t head) const {
-    return operand_ + (batch * strides_[0] + t * strides_[1] + head * strides_[2]);
-  }
-
-  Operand operand_;
+  Operand data_;
   Shape shape_;
   Shape strides_;
 };
 
-// Some queries of one sequence, and the keys [first_key, end) that any of them sees.
+// Some queries of one head, and the keys that each sees. The places past the sequence's end see none.
 struct QueryTile {
-  int64_t FirstKeyOf(int64_t query) const {
-    return positions != nullptr ? query - std::clamp<int64_t>(positions[query], 0, query) : 0;
-  }
-
-  // Calls `body(query, row, count)` with the visible part of each row of `scores`, and zeroes the rest.
-  template <typename T, typename Body>
-  void ForVisible(Matrix<T> scores, const Body& body) const {
-    for (int64_t query = begin; query < end; ++query) {
-      T* row = scores.Row(query - begin);
-      const int64_t from = FirstKeyOf(query) - first_key;
-      const int64_t to = query + 1 - first_key;
-      std::fill(row, row + from, 0);
-      body(query, row + from, to - from);
-      std::fill(row + to, row + scores.columns, 0);
+  QueryTile(const AttentionArgs& args, int64_t batch, int64_t head, int64_t first)
+      : batch(batch), head(head), first(first), count(std::min(kQueryTile, args.out.size(1) - first)) {
+    const int64_t length = args.out.size(1);
+    const int64_t* positions =
+        args.positions.defined() ? args.positions.data<int64_t>() + batch * length : nullptr;
+    for (int i = 0; i < count; ++i) {
+      const int64_t query = first + i;
+      oldest[i] = positions != nullptr ? query - std::clamp<int64_t>(positions[query], 0, query) : 0;
+      seen[i] = query + 1 - oldest[i];
     }
+    statistics = (batch * args.out.size(2) + head) * length + first;
   }
 
-  template <typename T>
-  Matrix<T> Queries(Matrix<T> all) const {
-    return all.Rows(begin, end);
-  }
-  template <typename T>
-  Matrix<T> Keys(Matrix<T> all) const {
-    return all.Rows(first_key, end);
-  }
-  template <typename T>
-  Matrix<T> Scores(Matrix<T> space) const {
-    return {space.data, end - begin, end - first_key};
+  bool Sees(int query, int64_t key) const { return static_cast<uint32_t>(key) - oldest[query] < seen[query]; }
+  Matrix In(const Heads& heads) const { return heads.Of(batch, head).Rows(first, count); }
+
+  // Calls `body(first key, keys)` for the blocks that any query sees.
+  template <typename Body>
+  void ForEachKeyBlock(const Body& body) const {
+    const int64_t start =
+        *std::min_element(oldest, oldest + count) / Multiplier::kPadding * Multiplier::kPadding;
+    for (int64_t key = start; key < first + count; key += kKeyBlock)
+      body(key, std::min(kKeyBlock, first + count - key));
   }
 
-  const int64_t* positions;
-  int64_t begin;
-  int64_t end;
-  int64_t first_key;
+  int64_t batch, head, first, count;
+  int64_t statistics;  // The place of its log-sum-exps
+  uint32_t oldest[kQueryTile] = {};
+  uint32_t seen[kQueryTile] = {};
 };
 
-template <typename Body>
-void ForEachTile(const AttentionArgs& args, int64_t batch, const Body& body) {
-  const int64_t length = args.out.size(1);
-  const int64_t* positions =
-      args.positions.defined() ? args.positions.data<int64_t>() + batch * length : nullptr;
-  for (int64_t begin = 0; begin < length; begin += kQueryTile) {
-    QueryTile tile{positions, begin, std::min(begin + kQueryTile, length), begin};
-    for (int64_t t = begin; t < tile.end; ++t) tile.first_key = std::min(tile.first_key, tile.FirstKeyOf(t));
-    body(tile);
+// A task takes one key head, and the tiles of all the query heads that share it. Where that would make few
+// tasks, several share the tiles. Only the shapes decide, so the number of threads changes no sum.
+struct AttentionTask {
+  static int64_t TilesOf(const AttentionArgs& args) {
+    return args.out.size(2) / args.in.k.size(2) * CeilDiv(args.out.size(1), kQueryTile);
   }
+  static int64_t SharesOf(const AttentionArgs& args) {
+    return std::min(CeilDiv(48, args.out.size(0) * args.in.k.size(2)), CeilDiv(TilesOf(args), 4));
+  }
+
+  template <typename Body>
+  static void ForEach(const AttentionArgs& args, const Body& body) {
+    const int64_t shares = SharesOf(args), kv_heads = args.in.k.size(2);
+    ParallelFor(args.out.size(0) * kv_heads * shares, 1, [&](int64_t task, int64_t /*end*/) {
+      body(AttentionTask{args, task / shares / kv_heads, task / shares % kv_heads, task % shares});
+    });
+  }
+
+  template <typename Body>
+  void ForEachTile(const Body& body) const {
+    const int64_t group = args.out.size(2) / args.in.k.size(2);
+    for (int64_t i = share; i < TilesOf(args); i += SharesOf(args))
+      body(QueryTile(args, batch, kv_head * group + i % group, i / group * kQueryTile));
+  }
+
+  Matrix In(const Heads& heads) const { return heads.Of(batch, kv_head); }
+
+  const AttentionArgs& args;
+  int64_t batch, kv_head, share;
+};
+
+// A head's rows are short and far apart, which the processor's own prefetching does not follow.
+void Prefetch(std::initializer_list<Matrix> heads) {
+  for (const Matrix& head : heads)
+    head.ForEachCacheLine([](const void* line) { __builtin_prefetch(line, 0, 2); });
 }
 
 template <typename T>
-void AttentionAs(const AttentionArgs& args) {
-  const int64_t length = args.out.size(1);
-  const int64_t heads = args.out.size(2);
-  const int64_t group = heads / args.in.k.size(2);
+void Clear(const Matrix& sums) {
+  std::fill_n(sums.Row<T>(0), RoundUp(sums.rows, Multiplier::kPadding) * sums.row_stride, 0);
+}
+
+template <typename T>
+void StoreRows(const Matrix& to, const Matrix& sums) {
+  for (int64_t row = 0; row < to.rows; ++row) Store(to.At(row), to.columns, sums.Row<T>(row));
+}
+
+// The softmax of a tile's queries over the keys so far.
+template <typename T>
+struct RunningSoftmax {
+  RunningSoftmax() { std::ranges::fill(peak, std::numeric_limits<T>::lowest()); }
+
+  // Gives a block its weights, which are yet to be divided by `total`, and corrects `out` for a higher peak.
+  template <typename Weight>
+  void Add(const Matrix& weights, const Matrix& scores, const Matrix& out, const QueryTile& tile,
+           int64_t first_key, T scale) {
+    T top[kQueryTile], sum[kQueryTile] = {};
+    std::ranges::copy(peak, top);
+    for (int64_t key = 0; key < weights.rows; ++key) {
+      T* row = scores.Row<T>(key);
+#pragma omp simd
+      for (int i = 0; i < kQueryTile; ++i) {
+        const T score = row[i] * scale;
+        row[i] = tile.Sees(i, first_key + key) ? score : -std::numeric_limits<T>::infinity();
+        top[i] = row[i] > top[i] ? row[i] : top[i];
+      }
+    }
+    for (int64_t key = 0; key < weights.rows; ++key) {
+      const T* row = scores.Row<T>(key);
+      Weight* to = weights.Row<Weight>(key);
+#pragma omp simd
+      for (int i = 0; i < kQueryTile; ++i) {
+        const T weight = math::Exp(row[i] - top[i]);
+        sum[i] += weight;
+        to[i] = Convert<Weight>(weight);
+      }
+    }
+    T decay[kQueryTile];
+    for (int i = 0; i < kQueryTile; ++i) {
+      decay[i] = math::Exp(peak[i] - top[i]);
+      total[i] = total[i] * decay[i] + sum[i];
+      peak[i] = top[i];
+    }
+    for (int i = 0; i < tile.count; ++i) Scale(out, i, decay[i]);
+  }
+
+  static void Scale(const Matrix& out, int query, T factor) {
+    for (T& value : std::span(out.Row<T>(query), out.columns)) value *= factor;
+  }
+
+  T peak[kQueryTile];
+  T total[kQueryTile] = {};
+};
+
+// T is the type of the sums, and Weight that of the multiplier's factors.
+template <typename T, typename Weight>
+void AttentionAs(const Multiplier& unit, const AttentionArgs& args) {
+  const int64_t length = args.out.size(1), size = args.out.size(3);
+  const Heads q = Heads::Input(args.in.q), k = Heads::Input(args.in.k), v = Heads::Input(args.in.v);
   const Heads outputs = Heads::Output(args.out);
   T* log_sum_exp = args.log_sum_exp.mutable_data<T>();
 
-  ParallelFor(args.out.size(0) * heads, 1, [&](int64_t task, int64_t /*end*/) {
-    const int64_t batch = task / heads;
-    const int64_t head = task % heads;
-    const auto q = Heads::Input(args.in.q).Read<T>(batch, head);
-    const auto k = Heads::Input(args.in.k).Read<T>(batch, head / group);
-    const auto v = Heads::Input(args.in.v).Read<T>(batch, head / group);
-    const Scratch<T> out(length, q.columns);
-    const Scratch<T> space(kQueryTile, length);
-    ForEachTile(args, batch, [&](const QueryTile& tile) {
-      const Matrix<T> weights = tile.Scores(space);
-      Gemm(weights, tile.Queries(q), tile.Keys(k).Transposed());
-      tile.ForVisible(weights, [&](int64_t query, T* row, int64_t count) {
-        log_sum_exp[task * length + query] = SoftmaxInPlace<T>(row, count, args.scale, 1);
+  AttentionTask::ForEach(args, [&](const AttentionTask& task) {
+    Scratch scratch;
+    Strips queries = unit.NewRight(scratch, size, kQueryTile),
+           by_query = unit.NewLeft(scratch, kQueryTile, kKeyBlock);
+    const Matrix scores = unit.NewSums(scratch, kKeyBlock, kQueryTile),
+                 out = unit.NewSums(scratch, kQueryTile, size);
+    const Matrix weights = {scratch.New(kKeyBlock * kQueryTile, unit.dtype), kKeyBlock, kQueryTile};
+    Strips keys = unit.NewLeft(scratch, length, size), values = unit.NewRight(scratch, length, size);
+    Prefetch({task.In(k), task.In(v)});
+    keys.Fill(task.In(k));
+    values.Fill(task.In(v));
+    Clear<T>(scores);
+
+    task.ForEachTile([&](const QueryTile& tile) {
+      Prefetch({tile.In(q), tile.In(outputs)});
+      queries.Fill(tile.In(q).Transposed());
+      RunningSoftmax<T> softmax;
+      Clear<T>(out);
+      tile.ForEachKeyBlock([&](int64_t first, int64_t count) {
+        unit.multiply({scores, keys.Rows(first, count), queries});
+        Widely([&] {
+          softmax.template Add<Weight>(weights.Rows(0, count), scores, out, tile, first, args.scale);
+        });
+        by_query.Fill(weights.Rows(0, count).Transposed().Rows(0, tile.count));
+        unit.multiply({out, by_query, values.Rows(first, count), true});
       });
-      Gemm(tile.Queries(out), weights, tile.Keys(v));
+      for (int i = 0; i < tile.count; ++i) {
+        softmax.Scale(out, i, 1 / softmax.total[i]);
+        log_sum_exp[tile.statistics + i] = softmax.peak[i] + std::log(softmax.total[i]);
+      }
+      StoreRows<T>(tile.In(outputs), out);
     });
-    outputs.Write(batch, head, out);
   });
 }
 
-// A task takes one key head with its whole group of query heads, whose gradients it sums.
+// What the softmax's gradient needs to know of each of a tile's queries.
 template <typename T>
-void AttentionBackwardAs(const Qkv& grad, const Tensor& out_grad, const AttentionArgs& args) {
-  const int64_t length = args.out.size(1);
-  const int64_t kv_heads = args.in.k.size(2);
-  const int64_t group = args.out.size(2) / kv_heads;
-  const T scale = args.scale;
-  const Heads q_grads = Heads::Output(grad.q);
-  const Heads k_grads = Heads::Output(grad.k);
-  const Heads v_grads = Heads::Output(grad.v);
-
-  ParallelFor(args.out.size(0) * kv_heads, 1, [&](int64_t task, int64_t /*end*/) {
-    const int64_t batch = task / kv_heads;
-    const int64_t kv_head = task % kv_heads;
-    const auto k = Heads::Input(args.in.k).Read<T>(batch, kv_head);
-    const auto v = Heads::Input(args.in.v).Read<T>(batch, kv_head);
-    const Scratch<T> dq(length, k.columns), dk(length, k.columns), dv(length, k.columns);
-    const Scratch<T> weight_space(kQueryTile, length), grad_space(kQueryTile, length);
-
-    for (int64_t member = 0; member < group; ++member) {
-      const int64_t head = kv_head * group + member;
-      const auto q = Heads::Input(args.in.q).Read<T>(batch, head);
-      const auto out = Heads::Input(args.out).Read<T>(batch, head);
-      const auto d_out = Heads::Input(out_grad).Read<T>(batch, head);
-      const T* log_sum_exp = args.log_sum_exp.data<T>() + (task * group + member) * length;
-      ForEachTile(args, batch, [&](const QueryTile& tile) {
-        const Matrix<T> weights = tile.Scores(weight_space);
-        const Matrix<T> d_scores = tile.Scores(grad_space);
-        Gemm(weights, tile.Queries(q), tile.Keys(k).Transposed());
-        tile.ForVisible(weights, [&](int64_t query, T* row, int64_t count) {
-          const T shift = log_sum_exp[query];
-          for (int64_t i = 0; i < count; ++i) row[i] = math::Exp(row[i] * scale - shift);
-        });
-        Gemm(d_scores, tile.Queries(d_out), tile.Keys(v).Transposed());
-        tile.ForVisible(d_scores, [&](int64_t query, T* row, int64_t count) {
-          const T* weight = weights.data + (row - d_scores.data);
-          const T mean =
-              SumOf<T>(k.columns, [&](int64_t i) { return out.Row(query)[i] * d_out.Row(query)[i]; });
-          for (int64_t i = 0; i < count; ++i) row[i] = weight[i] * (row[i] - mean) * scale;
-        });
-        Gemm(tile.Queries(dq), d_scores, tile.Keys(k));
-        Gemm(tile.Keys(dk), d_scores.Transposed(), tile.Queries(q), true);
-        Gemm(tile.Keys(dv), weights.Transposed(), tile.Queries(d_out), true);
-      });
-      q_grads.Write(batch, head, dq);
+struct SoftmaxSlopes {
+  SoftmaxSlopes(const T* log_sum_exps, const Matrix& out, const Matrix& out_grad, T* buffer) {
+    std::copy_n(log_sum_exps, out.rows, log_sum_exp);
+    for (int64_t i = 0; i < out.rows; ++i) {
+      const T* values = Load(out.At(i), out.columns, buffer);
+      const T* grads = Load(out_grad.At(i), out.columns, buffer + out.columns);
+      mean_grad[i] = SumOf<T>(out.columns, [=](int64_t j) { return values[j] * grads[j]; });
     }
-    k_grads.Write(batch, kv_head, dk);
-    v_grads.Write(batch, kv_head, dv);
+  }
+
+  // From a block's scores and its weights' gradient, the weights again and the scores' gradient.
+  template <typename Weight>
+  void Apply(const Matrix& weights, const Matrix& score_grads, const Matrix& scores,
+             const Matrix& weight_grads, const QueryTile& tile, int64_t first_key, T scale) const {
+    for (int64_t key = 0; key < weights.rows; ++key) {
+      const T *score = scores.Row<T>(key), *weight_grad = weight_grads.Row<T>(key);
+      Weight *weight = weights.Row<Weight>(key), *score_grad = score_grads.Row<Weight>(key);
+#pragma omp simd
+      for (int i = 0; i < kQueryTile; ++i) {
+        const T value = math::Exp(score[i] * scale - log_sum_exp[i]);
+        const T grad = value * (weight_grad[i] - mean_grad[i]) * scale;
+        const bool sees = tile.Sees(i, first_key + key);
+        weight[i] = Convert<Weight>(sees ? value : 0);
+        score_grad[i] = Convert<Weight>(sees ? grad : 0);
+      }
+    }
+  }
+
+  T log_sum_exp[kQueryTile] = {};
+  T mean_grad[kQueryTile] = {};
+};
+
+// The gradients of k and v have a batch for each share.
+template <typename T, typename Weight>
+void AttentionBackwardAs(const Multiplier& unit, const Qkv& grad, const Tensor& out_grad,
+                         const AttentionArgs& args) {
+  const int64_t length = args.out.size(1), size = args.out.size(3);
+  const Heads q = Heads::Input(args.in.q), k = Heads::Input(args.in.k), v = Heads::Input(args.in.v);
+  const Heads outputs = Heads::Input(args.out), out_grads = Heads::Input(out_grad);
+  const Heads q_grads = Heads::Output(grad.q), k_grads = Heads::Output(grad.k),
+              v_grads = Heads::Output(grad.v);
+  const T* log_sum_exp = args.log_sum_exp.data<T>();
+
+  AttentionTask::ForEach(args, [&](const AttentionTask& task) {
+    Scratch scratch;
+    Strips q_columns = unit.NewRight(scratch, size, kQueryTile),
+           q_rows = unit.NewRight(scratch, kQueryTile, size);
+    Strips grad_columns = unit.NewRight(scratch, size, kQueryTile),
+           grad_rows = unit.NewRight(scratch, kQueryTile, size);
+    Strips by_key = unit.NewLeft(scratch, kKeyBlock, kQueryTile),
+           by_query = unit.NewLeft(scratch, kQueryTile, kKeyBlock);
+    const Matrix scores = unit.NewSums(scratch, kKeyBlock, kQueryTile);
+    const Matrix weight_grads = unit.NewSums(scratch, kKeyBlock, kQueryTile);
+    const Matrix weights = {scratch.New(kKeyBlock * kQueryTile, unit.dtype), kKeyBlock, kQueryTile};
+    const Matrix score_grads = {scratch.New(kKeyBlock * kQueryTile, unit.dtype), kKeyBlock, kQueryTile};
+    const Matrix dq = unit.NewSums(scratch, kQueryTile, size);
+    const Matrix dk = unit.NewSums(scratch, length, size), dv = unit.NewSums(scratch, length, size);
+    T* buffer = scratch.New<T>(2 * size);
+    Strips keys = unit.NewLeft(scratch, length, size), values = unit.NewLeft(scratch, length, size);
+    Strips key_rows = unit.NewRight(scratch, length, size);
+    Prefetch({task.In(k), task.In(v)});
+    keys.Fill(task.In(k));
+    key_rows.Fill(task.In(k));
+    values.Fill(task.In(v));
+    for (const Matrix& sums : {scores, weight_grads, dk, dv}) Clear<T>(sums);
+
+    task.ForEachTile([&](const QueryTile& tile) {
+      Prefetch({tile.In(q), tile.In(out_grads), tile.In(outputs), tile.In(q_grads)});
+      q_rows.Fill(tile.In(q));
+      q_columns.Fill(tile.In(q).Transposed());
+      grad_rows.Fill(tile.In(out_grads));
+      grad_columns.Fill(tile.In(out_grads).Transposed());
+      const SoftmaxSlopes<T> slopes(log_sum_exp + tile.statistics, tile.In(outputs), tile.In(out_grads),
+                                    buffer);
+      Clear<T>(dq);
+      tile.ForEachKeyBlock([&](int64_t first, int64_t count) {
+        const auto used = [&](const Matrix& block) { return block.Rows(0, count).Columns(0, tile.count); };
+        unit.multiply({scores, keys.Rows(first, count), q_columns});
+        unit.multiply({weight_grads, values.Rows(first, count), grad_columns});
+        Widely([&] {
+          slopes.template Apply<Weight>(used(weights), score_grads, scores, weight_grads, tile, first,
+                                        args.scale);
+        });
+        by_key.Fill(used(weights));
+        unit.multiply({dv.Rows(first, count), by_key, grad_rows, true});
+        by_key.Fill(used(score_grads));
+        unit.multiply({dk.Rows(first, count), by_key, q_rows, true});
+        by_query.Fill(used(score_grads).Transposed());
+        unit.multiply({dq, by_query, key_rows.Rows(first, count), true});
+      });
+      StoreRows<T>(tile.In(q_grads), dq);
+    });
+    const int64_t batch = task.share * args.out.size(0) + task.batch;
+    Prefetch({k_grads.Of(batch, task.kv_head), v_grads.Of(batch, task.kv_head)});
+    StoreRows<T>(k_grads.Of(batch, task.kv_head), dk);
+    StoreRows<T>(v_grads.Of(batch, task.kv_head), dv);
+  });
+}
+
+template <typename Body>
+void DispatchMultiplier(DType dtype, const Body& body) {
+  const Multiplier& unit = Multiplier::For(dtype);
+  DispatchDType(TypeList<float, double, BFloat16>{}, unit.dtype, "attention", [&]<typename Weight>() {
+    body.template operator()<std::conditional_t<std::is_same_v<Weight, double>, double, float>, Weight>(unit);
   });
 }
 
 void Attention(const AttentionArgs& args) {
-  DispatchWide(args.out.dtype(), "attention", [&]<typename T>() { AttentionAs<T>(args); });
+  DispatchMultiplier(args.out.dtype(), [&]<typename T, typename Weight>(const Multiplier& unit) {
+    AttentionAs<T, Weight>(unit, args);
+  });
 }
 
 void AttentionBackward(const Qkv& grad, const Tensor& out_grad, const AttentionArgs& args) {
-  DispatchWide(args.out.dtype(), "attention_backward",
-               [&]<typename T>() { AttentionBackwardAs<T>(grad, out_grad, args); });
+  const int64_t shares = AttentionTask::SharesOf(args);
+  const auto room_for = [&](const Tensor& x) {
+    return shares == 1 ? x : Tensor::Empty(x.shape().With(0, shares * x.size(0)), Widen(x.dtype()));
+  };
+  const Qkv parts = {grad.q, room_for(grad.k), room_for(grad.v)};
+  DispatchMultiplier(args.out.dtype(), [&]<typename T, typename Weight>(const Multiplier& unit) {
+    AttentionBackwardAs<T, Weight>(unit, parts, out_grad, args);
+  });
+  if (shares == 1) return;
+  const Tensor total = parts.k.NewEmpty(grad.k.shape());
+  for (const auto& [to, from] : {std::pair(grad.k, parts.k), std::pair(grad.v, parts.v)}) {
+    raw::SumInto({raw::Reshape(total, {-1})}, raw::Reshape(from, {shares, -1}));
+    raw::Copy(to, total);
+  }
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 #include <sys/mman.h>
 
-#include "infini_train/kernels/cpu/gemm.h"
 #include "infini_train/kernels/cpu/general.h"
+#include "infini_train/kernels/cpu/multiplier.h"
 #include "infini_train/kernels/cpu/register.h"
 
 namespace infini_train {
@@ -29,7 +29,7 @@ class CpuBackend final : public Backend {
  public:
   int device_count() const override { return 1; }
   DeviceInfo Describe(int /*index*/) const override {
-    return {.name = "CPU", .fast_bfloat16 = HasBFloat16Products()};
+    return {.name = "CPU", .fast_bfloat16 = Multiplier::For(DType::kBFloat16).dtype == DType::kBFloat16};
   }
 
   void* Allocate(int /*index*/, int64_t bytes) override {

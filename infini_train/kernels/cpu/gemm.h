@@ -1,36 +1,44 @@
 #pragma once
 
-#include <cstdint>
+#include <functional>
+#include <vector>
 
-#include "infini_train/kernels/kernels.h"
+#include "infini_train/kernels/cpu/multiplier.h"
 
-// Matrix products on the CPU. The build takes the float ones from gemm_onednn.cc or from gemm_eigen.cc.
 namespace infini_train::kernels::cpu {
 
-// One of the strides is 1.
-template <typename T>
-struct Matrix {
-  T* data;
-  int64_t rows;
-  int64_t columns;
-  int64_t row_stride = columns;
-  int64_t column_stride = 1;
+// A stretch of one row of a product, finished and still in cache.
+struct GemmRun {
+  static constexpr int64_t kLongest = 512;
 
-  T* Row(int64_t row) const { return data + row * row_stride; }
-  Matrix Rows(int64_t begin, int64_t end) const {
-    return {Row(begin), end - begin, columns, row_stride, column_stride};
+  Operand In(const Matrices& matrices) const { return matrices[batch].At(row, column); }
+  template <typename T>
+  T* Sums(int part = 0) const {
+    return static_cast<T*>(sums) + part * part_stride;
   }
-  Matrix Transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+
+  int64_t batch;
+  int64_t row;
+  int64_t column;
+  int64_t count;
+  void* sums;  // Wide, and free to be overwritten.
+  int64_t part_stride;
 };
 
-// c = a b, or c += a b, for a row-major c. Inside a parallel region it stays on the calling thread.
-void Gemm(Matrix<float> c, Matrix<float> a, Matrix<float> b, bool accumulate = false);
-void Gemm(Matrix<double> c, Matrix<double> a, Matrix<double> b, bool accumulate = false);
+struct GemmArgs {
+  struct Term {
+    Matrices a;  // (batch, m, k), with any strides
+    Matrices b;  // (batch, k, n)
+  };
 
-// Runs the whole matmul kernel in the operands' own dtype, if the library has fast code for it here.
-bool TryNativeMatmul(const MatmulArgs& args);
+  int64_t batch;
+  std::vector<Term> terms;  // Their products are added. None is empty.
+  int parts = 1;  // The columns are this many matrices side by side, and a run has the sums of each.
+  std::vector<Matrices> touched;  // What `finish` reads and writes, to fetch beforehand.
+  std::function<void(const GemmRun&)> finish;
+};
 
-// Whether bfloat16 products are faster than float32 ones on this processor.
-bool HasBFloat16Products();
+// Matrix products on all threads. The sums' bits do not depend on how many there are.
+void Gemm(const Multiplier& multiplier, const GemmArgs& args);
 
 }  // namespace infini_train::kernels::cpu

@@ -1,52 +1,86 @@
 #include "infini_train/kernels/cpu/gemm.h"
+#include "infini_train/kernels/cpu/map.h"
 #include "infini_train/kernels/cpu/matvec.h"
 #include "infini_train/kernels/cpu/recode.h"
 #include "infini_train/kernels/cpu/register.h"
-#include "infini_train/kernels/cpu/span.h"
+#include "infini_train/kernels/cpu/vector_math.h"
+#include "infini_train/kernels/cpu/wide.h"
 #include "infini_train/kernels/mapped_product.h"
-#include "infini_train/kernels/raw.h"
 
 namespace infini_train::kernels::cpu {
 namespace {
 
-// A copy in `dtype` that keeps the orientation, so that converting it is a sequential pass.
-Tensor CastMatrices(const Tensor& x, DType dtype) {
-  return x.stride(2) == 1 ? raw::Cast(x, dtype) : raw::Transpose(raw::Cast(raw::Transpose(x), dtype));
-}
-
 template <typename T>
-Matrix<T> MatrixOf(const Tensor& x, const T* data, int64_t index) {
-  return {const_cast<T*>(data) + index * x.stride(0), x.size(1), x.size(2), x.stride(1), x.stride(2)};
+void AddRun(T* sums, Operand addend, int64_t count) {
+  if (!addend) return;
+  T buffer[GemmRun::kLongest];
+  const T* values = Load(addend, count, buffer);
+  for (int64_t i = 0; i < count; ++i) sums[i] += values[i];
 }
 
 void Matmul(const MatmulArgs& args) {
   if (IsFloat8(args.a.dtype()))
     return Matmul({args.out, raw::Dequantized(args.a), raw::Dequantized(args.b), args.bias});
   if (TryAsMatvec(args)) return;
-  const Tensor& c = args.out.tensor;
-  // oneDNN's kernels do not all honour a batch stride of zero.
-  const bool broadcasts = c.size(0) > 1 && (args.a.stride(0) == 0 || args.b.stride(0) == 0);
-  if (!broadcasts && TryNativeMatmul(args)) return;
-
-  // A 16-bit product is exact in float32, so converting first gives the same sums.
-  const DType wide = Widen(args.a.dtype());
-  if (args.a.dtype() != wide) {
-    const Destination out = c.dtype() == wide ? args.out : Destination{Tensor::Empty(c.shape(), wide)};
-    Matmul({.out = out,
-            .a = CastMatrices(args.a, wide),
-            .b = CastMatrices(args.b, wide),
-            .bias = args.bias.defined() ? raw::Cast(args.bias, wide) : args.bias});
-    if (c.dtype() != wide) raw::Write(args.out, out.tensor);
-    return;
-  }
-
-  if (args.bias.defined()) raw::Write(args.out, args.bias);
-  DispatchWide(wide, "matmul", [&]<typename T>() {
-    for (int64_t i = 0; i < c.size(0); ++i) {
-      Gemm(MatrixOf(c, c.mutable_data<T>(), i), MatrixOf(args.a, args.a.data<T>(), i),
-           MatrixOf(args.b, args.b.data<T>(), i), args.out.accumulate || args.bias.defined());
-    }
+  const Matrices out = Matrices::Output(args.out.tensor);
+  const Operand bias = Operand::Input(args.bias);
+  DispatchWide(args.a.dtype(), "matmul", [&]<typename T>() {
+    const auto finish = [&](const GemmRun& run) {
+      AddRun(run.Sums<T>(), bias + run.column, run.count);
+      if (args.out.accumulate) AddRun(run.Sums<T>(), run.In(out), run.count);
+      Store(run.In(out), run.count, run.Sums<T>());
+    };
+    Gemm(Multiplier::For(args.a.dtype()), {.batch = args.a.size(0),
+                                           .terms = {{Matrices::Input(args.a), Matrices::Input(args.b)}},
+                                           .touched = {out},
+                                           .finish = finish});
   });
+}
+
+template <typename F>
+bool CanFuse(const MappedProductArgs<F>& args) {
+  const auto is_plain = [](const Tensor& x) {
+    return !x.defined() || (!IsFloat8(x.dtype()) && x.stride(1) == 1);
+  };
+  const Product& product = args.product;
+  return !IsFloat8(product.a.dtype()) && Widen(product.dtype()) == DType::kFloat32 &&
+         product.a.size(0) > kMostMatmulRowsAsMatvec && product.b.numel() > 0 &&
+         std::ranges::all_of(args.outputs, is_plain) && std::ranges::all_of(args.inputs, is_plain);
+}
+
+// Applies the functor to each run of sums while that is in cache.
+template <typename F>
+void MappedProduct(const MappedProductArgs<F>& args) {
+  if (!CanFuse(args)) return MappedProductInSteps(args);
+  const Product& product = args.product;
+  GemmArgs gemm{.batch = 1,
+                .terms = {{Matrices::Input(product.a), Matrices::Input(product.b)}},
+                .parts = F::kInputs - static_cast<int>(args.inputs.size())};
+  if (product.narrow_a.defined())
+    gemm.terms.push_back({Matrices::Input(product.narrow_a), Matrices::Input(product.narrow_b)});
+  for (const Tensor& output : args.outputs) gemm.touched.push_back(Matrices::Output(output));
+  for (const Tensor& input : args.inputs) gemm.touched.push_back(Matrices::Input(input));
+
+  const Tensor dense_bias = product.bias.defined() ? raw::Contiguous(product.bias) : Tensor();
+  const Operand bias = Operand::Input(dense_bias);
+  const int64_t part_columns = product.b.size(1) / gemm.parts;
+  gemm.finish = [&](const GemmRun& run) {
+    alignas(kCacheLine) float buffers[kOutputs<F> + F::kInputs][GemmRun::kLongest];
+    std::array<float*, kOutputs<F>> out;
+    std::array<const float*, F::kInputs> in;
+    for (int i = 0; i < kOutputs<F>; ++i) out[i] = StoreTarget(run.In(gemm.touched[i]), buffers[i]);
+    for (int i = 0; i < F::kInputs; ++i) {
+      if (i < gemm.parts) AddRun(run.Sums<float>(i), bias + (i * part_columns + run.column), run.count);
+      const int other = kOutputs<F> + i - gemm.parts;
+      in[i] =
+          i < gemm.parts ? run.Sums<float>(i) : Load(run.In(gemm.touched[other]), run.count, buffers[other]);
+    }
+    const F functor;
+    Widely([&] { ApplyToRun<float, F>(&functor, run.count, out, in); });
+    for (int i = 0; i < kOutputs<F>; ++i) Store(run.In(gemm.touched[i]), run.count, out[i]);
+  };
+  Gemm(Multiplier::For(product.dtype()), gemm);
+  if (args.column_sums.tensor.defined()) raw::SumInto(args.column_sums, args.outputs[0]);
 }
 
 }  // namespace
@@ -54,7 +88,9 @@ void Matmul(const MatmulArgs& args) {
 void RegisterMatmul() {
   matmul.Register(DeviceType::kCpu, Matmul);
   recode.Register(DeviceType::kCpu, Recode);
-  RegisterMappedProductsInSteps(DeviceType::kCpu);
+  ForEachType(ProductFunctors{},
+              []<typename F>() { mapped_product<F>.Register(DeviceType::kCpu, MappedProduct<F>); });
+  product_cross_entropy.Register(DeviceType::kCpu, ProductCrossEntropyInSteps);
 }
 
 }  // namespace infini_train::kernels::cpu

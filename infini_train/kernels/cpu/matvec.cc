@@ -164,7 +164,7 @@ void Matvec(const MatvecArgs& args) {
 bool TryAsMatvec(const MatmulArgs& args) {
   constexpr int64_t kSmallestWeight = 1 << 12;
   const Tensor weight = raw::Transpose(raw::Select(args.b, 0, 0));
-  if (args.a.size(0) > 1 || args.a.size(1) > kMostMatvecRows / 2 ||
+  if (args.a.size(0) > 1 || args.a.size(1) > kMostMatmulRowsAsMatvec ||
       Widen(weight.dtype()) != DType::kFloat32 || weight.numel() < kSmallestWeight ||
       !weight.is_contiguous()) {
     return false;

@@ -4,8 +4,9 @@
 
 namespace infini_train::kernels::cpu {
 
-// Runs the whole matmul kernel if it takes a few rows through a large weight, which a library would first
-// repack.
+inline constexpr int kMostMatmulRowsAsMatvec = 8;
+
+// Runs the whole matmul kernel if it takes a few rows through a large weight, which Gemm would first copy.
 bool TryAsMatvec(const MatmulArgs& args);
 
 }  // namespace infini_train::kernels::cpu

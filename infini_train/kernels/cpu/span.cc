@@ -2,13 +2,20 @@
 
 #include <algorithm>
 
+#include "infini_train/kernels/cpu/wide.h"
+
 namespace infini_train::kernels::cpu {
 namespace {
 
 template <typename To, typename From>
 void ConvertRun(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
   if (to_stride == 1 && from_stride == 1) {
-    for (int64_t i = 0; i < count; ++i) to[i] = Convert<To>(from[i]);
+    const auto convert = [=] {
+      for (int64_t i = 0; i < count; ++i) to[i] = Convert<To>(from[i]);
+    };
+    // Only rounding has enough arithmetic to gain from wider vectors.
+    if constexpr (std::is_same_v<From, float> && IsHalf(DTypeOf<To>())) return Widely(convert);
+    convert();
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, count, Convert<To>(*from));
   } else {
