@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "infini_train/autograd/mode.h"
+#include "infini_train/core/progress.h"
 #include "infini_train/kernels/raw.h"
 
 namespace infini_train::generate {
@@ -63,12 +64,14 @@ std::vector<Candidate> ScoredCandidates(const models::LanguageModel& model,
       all.push_back({std::move(ids), std::ssize(ending)});
     }
   }
+  ProgressMeter meter("scoring", std::ssize(all), "endings");
   for (auto first = all.begin(), end = first; first != all.end(); first = end) {
     int64_t length = 0;
     for (; end != all.end() && (end - first) * std::max(length, std::ssize(end->ids)) < kTokensPerBatch;
          ++end)
       length = std::max(length, std::ssize(end->ids) - 1);
     SetLosses(model, {first, end}, length);
+    meter.Advance(end - first);
   }
   return all;
 }

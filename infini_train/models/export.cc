@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "infini_train/core/progress.h"
 #include "infini_train/io/safetensors.h"
 #include "infini_train/io/tensor_bytes.h"
 #include "infini_train/models/companion_files.h"
@@ -117,10 +118,12 @@ void ExportLlmc(const Transformer& model, const ModelSource& source, const fs::p
   const TransformerConfig config = ExportedConfig(model);
   const io::LlmcHeader header = LlmcGpt2Header(config);
   PlanLlmcExport(model, source, path).Write([&](const fs::path& staging) {
+    ProgressMeter meter("writing " + path.filename().string(), ExportedBytes(model));
     io::AtomicFile file(staging / path.filename());
     file.Write(header.bytes());
     for (const HubTensor& tensor : LlmcTensors(config)) {
       io::AppendTensor(file, ExportedValues(model, source, tensor), DType::kFloat32);
+      meter.Advance(tensor.shape().numel() * SizeOf(DType::kFloat32));
       if (tensor.layer.llmc_name != "wte") continue;
       io::AppendTensor(file, Zeros({LlmcPaddingRows(header), config.width}), DType::kFloat32);
     }

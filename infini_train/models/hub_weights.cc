@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "infini_train/core/progress.h"
 #include "infini_train/io/safetensors.h"
 #include "infini_train/models/hub_files.h"
 #include "infini_train/models/json_settings.h"
@@ -114,10 +115,14 @@ ModelSource::Loader OpenHubWeights(const fs::path& folder, const TransformerConf
     INFINI_CHECK(IsDerivedBuffer(name), "{} has the tensor '{}', for which config.json has no place",
                  file->path().string(), name);
   }
-  return [stored = std::move(stored)](const nn::PartDict& state) {
-    for (const auto& [tensor, file, name] : stored) {
-      for (const nn::Piece& piece : tensor.PiecesIn(state))
-        file->Read(name, nn::Box::Whole(tensor.shape()), piece);
+  int64_t bytes = 0;
+  for (const StoredTensor& one : stored) bytes += std::ssize(one.bytes());
+  return [stored = std::move(stored), bytes](const nn::PartDict& state) {
+    ProgressMeter meter("loading", bytes);
+    for (const StoredTensor& one : stored) {
+      for (const nn::Piece& piece : one.tensor.PiecesIn(state))
+        one.file->Read(one.name, nn::Box::Whole(one.tensor.shape()), piece);
+      meter.Advance(std::ssize(one.bytes()));
     }
   };
 }

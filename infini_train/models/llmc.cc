@@ -4,6 +4,7 @@
 #include <bit>
 #include <memory>
 
+#include "infini_train/core/progress.h"
 #include "infini_train/core/view.h"
 #include "infini_train/io/tensor_bytes.h"
 #include "infini_train/models/source.h"
@@ -140,6 +141,7 @@ ModelSource OpenLlmcModel(const std::filesystem::path& path) {
 
   const auto load = [file, dtype, model](const nn::PartDict& state) {
     int64_t offset = sizeof(io::LlmcHeader);
+    ProgressMeter meter("loading", std::ssize(file->bytes()) - offset);
     for (const HubTensor& tensor : LlmcTensors(model.config)) {
       const nn::Box stored = nn::Box::Whole(tensor.shape());
       const bool rotated = tensor.layer.short_name() == "q_proj" || tensor.layer.short_name() == "k_proj";
@@ -148,7 +150,9 @@ ModelSource OpenLlmcModel(const std::filesystem::path& path) {
                 : io::ReadOverlap(*file, offset, dtype, stored, piece);
       }
       const int64_t padding = tensor.layer.llmc_name == "wte" ? model.padding_values : 0;
-      offset += (tensor.shape().numel() + padding) * SizeOf(dtype);
+      const int64_t bytes = (tensor.shape().numel() + padding) * SizeOf(dtype);
+      offset += bytes;
+      meter.Advance(bytes);
     }
   };
   return {WithUsualTokens(model.config), path,

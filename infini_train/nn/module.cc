@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "infini_train/core/progress.h"
 #include "infini_train/core/repeated_work.h"
 #include "infini_train/kernels/raw.h"
 #include "infini_train/ops/create.h"
@@ -43,11 +44,15 @@ void CopyState(const StateDict& to, const StateDict& from) {
 void Module::Initialize(Device device, uint64_t seed) {
   std::vector<Parameter> fresh = Parameters();
   std::erase_if(fresh, [](const Parameter& parameter) { return parameter.value.device() != Device::Meta(); });
-  Allocate(device);
+  int64_t bytes = 0;
+  for (const Parameter& parameter : fresh) bytes += parameter.value.bytes();
+  ProgressMeter meter("initializing", bytes);
   for (const Parameter& parameter : fresh) {
+    parameter.value.SetData(Zeros(parameter.value.shape(), parameter.value.dtype(), device));
     const Part part = parameter.PartOf(parameter.value);
     for (const Piece& piece : part.pieces)
       Draw(piece, part.whole, parameter.init, RandomKey(seed).Fold(parameter.name));
+    meter.Advance(parameter.value.bytes());
   }
 }
 

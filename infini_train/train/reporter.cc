@@ -6,17 +6,13 @@
 #include <cstring>
 
 #include "infini_train/core/error.h"
+#include "infini_train/core/progress.h"
 
 namespace infini_train::train {
 namespace {
 
 // JSON has no NaN or infinity. Nine digits tell any two floats apart.
 std::string JsonNumber(double value) { return std::isfinite(value) ? fmt::format("{:.9g}", value) : "null"; }
-
-std::string AsClock(double seconds) {
-  const auto whole = std::llround(seconds);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "infini_train/core/progress.h"
 #include "infini_train/io/json.h"
 
 namespace infini_train::train {
@@ -107,8 +108,16 @@ void StoredTensors::Read(const std::string& name, const nn::Piece& to) const {
 }
 
 void StoredTensors::Read(const nn::PartDict& state) const {
+  int64_t bytes = 0;
   for (const auto& [name, part] : state) {
-    for (const nn::Piece& piece : part.pieces) Read(name, piece);
+    for (const nn::Piece& piece : part.pieces) bytes += piece.values.bytes();
+  }
+  ProgressMeter meter("loading the checkpoint", bytes);
+  for (const auto& [name, part] : state) {
+    for (const nn::Piece& piece : part.pieces) {
+      Read(name, piece);
+      meter.Advance(piece.values.bytes());
+    }
   }
 }
 
