@@ -39,9 +39,11 @@ bool Saver::AfterStep(const train::StepReport& report, const train::Progress& pr
   // Weights that give no finite loss must not push out the checkpoints from before.
   const bool is_due =
       FLAGS_save_interval > 0 && report.step % FLAGS_save_interval == 0 && std::isfinite(report.loss);
-  if (is_final || is_due) writer_.Save(progress);
-  if (!is_final) return true;
-  writer_.Wait();
+  if (!is_final) {
+    if (is_due) writer_.Save(progress);
+    return true;
+  }
+  writer_.SaveNow(progress);
   LOG_IF(INFO, IsFirstRank()) << "saved " << root_.FolderOf(report.step).string();
   AllowStopSignals();
   return !AgreeToStop(world_);

@@ -70,7 +70,13 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
-AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+void MappedFile::Release(std::string_view part) const {
+  const size_t lead = (part.data() - bytes_.data()) % getpagesize();
+  madvise(const_cast<char*>(part.data()) - lead, lead + part.size(), MADV_DONTNEED);
+}
+
+AtomicFile::AtomicFile(fs::path path, Observer observer)
+    : path_(std::move(path)), observer_(std::move(observer)) {
   if (struct stat status{}; stat(path_.c_str(), &status) == 0) CheckRegularFile(status, "write", path_);
   static std::atomic<int64_t> serial = 0;
   // A killed process with the same id, as is usual in containers, may have left this name behind.
@@ -86,6 +92,11 @@ AtomicFile::~AtomicFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
+void AtomicFile::Write(std::string_view bytes) {
+  WriteAt(size_, bytes);
+  if (observer_) observer_(bytes);
+}
+
 void AtomicFile::WriteAt(int64_t offset, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(pwrite(descriptor_, bytes.data(), bytes.size(), offset));
@@ -94,6 +105,13 @@ void AtomicFile::WriteAt(int64_t offset, std::string_view bytes) {
     offset += written;
   }
   size_ = std::max(size_, offset);
+}
+
+void AtomicFile::Drain() {
+  constexpr int64_t kDrainBytes = 16 << 20;
+  if (size_ - drained_ < kDrainBytes) return;
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);  // Commit reports a failure of the disk.
+  drained_ = size_;
 }
 
 void AtomicFile::Commit() {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ class MappedFile {
   const std::filesystem::path& path() const { return path_; }
   // Starts on a page boundary.
   std::string_view bytes() const { return bytes_; }
+  // Takes a part of those out of the process's resident memory. Another use would read it again.
+  void Release(std::string_view part) const;
 
  private:
   std::filesystem::path path_;
@@ -30,21 +33,29 @@ class MappedFile {
 // temporary file beside `path`, and whatever is at `path` stays as it is.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  // Sees all that is appended, in order.
+  using Observer = std::function<void(std::string_view bytes)>;
+
+  explicit AtomicFile(std::filesystem::path path, Observer observer = {});
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
   // Appends. Unbuffered, so pass large pieces.
-  void Write(std::string_view bytes) { WriteAt(size_, bytes); }
+  void Write(std::string_view bytes);
   void WriteAt(int64_t offset, std::string_view bytes);
+  // Without waiting, starts the disk on what is written and drops what has reached it from the page cache.
+  // Called often, it keeps a huge file from pushing out the training data, and leaves Commit little to do.
+  void Drain();
   void Commit();
 
  private:
   std::filesystem::path path_;
   std::filesystem::path temporary_;
+  Observer observer_;
   int descriptor_ = -1;
   int64_t size_ = 0;
+  int64_t drained_ = 0;
 };
 
 // The memory of a vector, array or span, for writing or hashing.

@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "infini_train/core/progress.h"
 #include "infini_train/io/json.h"
 #include "infini_train/io/tensor_bytes.h"
 
@@ -129,7 +130,7 @@ void WriteSafetensors(const std::filesystem::path& path, const std::map<std::str
 }
 
 void WriteLazySafetensors(const std::filesystem::path& path, const std::map<std::string, LazyTensor>& tensors,
-                          const Metadata& metadata) {
+                          const Metadata& metadata, const AtomicFile::Observer& observer) {
   // The widest elements go first, which aligns every tensor for readers that use the file in place.
   std::vector<std::pair<std::string, LazyTensor>> ordered(tensors.begin(), tensors.end());
   std::ranges::sort(ordered, {}, [](const auto& item) {
@@ -150,7 +151,8 @@ void WriteLazySafetensors(const std::filesystem::path& path, const std::map<std:
   std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   text.resize(RoundUp(std::ssize(text), kLengthBytes), ' ');
 
-  AtomicFile file(path);
+  ProgressMeter meter("writing " + path.filename().string(), offset);
+  AtomicFile file(path, observer);
   file.Write(AsBytes(std::array<uint64_t, 1>{text.size()}));
   file.Write(text);
   for (const auto& [name, tensor] : ordered) {
@@ -158,6 +160,7 @@ void WriteLazySafetensors(const std::filesystem::path& path, const std::map<std:
     INFINI_CHECK(values.shape() == tensor.shape, "[safetensors] '{}' was announced as {} but made as {}",
                  name, tensor.shape, values.shape());
     AppendTensor(file, values, tensor.dtype);
+    meter.Advance(values.numel() * SizeOf(tensor.dtype));
   }
   file.Commit();
 }

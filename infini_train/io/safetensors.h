@@ -60,6 +60,6 @@ struct LazyTensor {
 void WriteSafetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors,
                       const Metadata& metadata = {});
 void WriteLazySafetensors(const std::filesystem::path& path, const std::map<std::string, LazyTensor>& tensors,
-                          const Metadata& metadata = {});
+                          const Metadata& metadata = {}, const AtomicFile::Observer& observer = {});
 
 }  // namespace infini_train::io

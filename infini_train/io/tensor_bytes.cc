@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "infini_train/kernels/raw.h"
 
 namespace infini_train::io {
@@ -22,12 +19,6 @@ void ForEachPiece(const Tensor& x, const Body& body) {
   }
 }
 
-// Takes mapped pages out of the process's resident memory. Another use would read them again.
-void DropPages(const MappedFile& file, int64_t offset, int64_t bytes) {
-  const int64_t lead = offset % getpagesize();
-  madvise(const_cast<char*>(file.bytes().data()) + offset - lead, lead + bytes, MADV_DONTNEED);
-}
-
 // Of stored values with these strides, which are in row-major order but may have gaps.
 void ReadStrided(const MappedFile& file, int64_t offset, DType dtype, const Shape& strides,
                  const Tensor& to) {
@@ -43,7 +34,7 @@ void ReadStrided(const MappedFile& file, int64_t offset, DType dtype, const Shap
     } else {
       raw::Copy(piece, stored);
     }
-    DropPages(file, offset, extent * SizeOf(dtype));
+    file.Release(file.bytes().substr(offset, extent * SizeOf(dtype)));
     if (piece.rank() > 0) offset += piece.size(0) * strides[0] * SizeOf(dtype);
   });
 }
@@ -69,6 +60,7 @@ void AppendTensor(AtomicFile& file, const Tensor& from, DType dtype) {
     const bool ready = piece.device() == Device::Cpu() && piece.dtype() == dtype && piece.is_contiguous();
     const Tensor host = ready ? piece : raw::Clone(piece, dtype, Device::Cpu());
     file.Write({static_cast<const char*>(host.data()), static_cast<size_t>(host.bytes())});
+    file.Drain();
   });
 }
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 #include <span>
+#include <type_traits>
 
 #include <nlohmann/json.hpp>
 
@@ -17,14 +18,33 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// On the calling thread alone, which leaves the others to training.
+// On the calling thread alone, which leaves the others to training. Counting, unlike stopping, vectorises.
 bool IsAllFinite(const Tensor& host) {
-  bool finite = true;
+  int64_t finite = 0;
   DispatchDType(AllTypes(), host.dtype(), "checkpoint", [&]<typename T>() {
-    finite = std::ranges::all_of(std::span(host.data<T>(), host.numel()),
-                                 [](T value) { return std::isfinite(Convert<double>(value)); });
+    using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+    finite = std::ranges::count_if(std::span(host.data<T>(), host.numel()),
+                                   [](T value) { return std::isfinite(Convert<Real>(value)); });
   });
-  return finite;
+  return finite == host.numel();
+}
+
+Tensor FiniteOnHost(const std::string& key, const Tensor& tensor) {
+  const bool is_ready = tensor.device() == Device::Cpu() && tensor.is_contiguous();
+  Tensor host = is_ready ? tensor : raw::Clone(tensor, tensor.dtype(), Device::Cpu());
+  INFINI_CHECK(IsAllFinite(host), "'{}' is not finite", key);
+  return host;
+}
+
+FileDigest WriteTensorFile(const fs::path& path, const TensorFile& file) {
+  std::map<std::string, io::LazyTensor> tensors;
+  for (const auto& item : file.tensors) {
+    tensors[item.first] = {item.second.dtype(), item.second.shape(),
+                           [&item] { return FiniteOnHost(item.first, item.second); }};
+  }
+  FileDigest digest;
+  io::WriteLazySafetensors(path, tensors, file.places, [&](std::string_view bytes) { digest.Append(bytes); });
+  return digest;
 }
 
 }  // namespace
@@ -74,23 +94,27 @@ void CheckpointWriter::Save(const Progress& progress) {
     for (auto& [key, tensor] : file.tensors) tensor = raw::Clone(tensor, tensor.dtype(), Device::Cpu());
   }
   manifest_.progress = progress;
-  saving_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot)] {
-    root_.Add(
-        manifest_.progress.steps, [&](const fs::path& folder) { WriteFiles(folder, snapshot, manifest_); },
-        ranks_);
-    root_.Prune(keep_, in_use_);
-  });
+  saving_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot)] { Write(snapshot); });
 }
 
-void CheckpointWriter::WriteFiles(const fs::path& folder, const TensorFiles& snapshot,
-                                  Manifest manifest) const {
+void CheckpointWriter::SaveNow(const Progress& progress) {
+  Wait();
+  manifest_.progress = progress;
+  Write(tensors_);
+}
+
+void CheckpointWriter::Write(const TensorFiles& files) const {
+  root_.Add(
+      manifest_.progress.steps, [&](const fs::path& folder) { WriteFiles(folder, files, manifest_); },
+      ranks_);
+  root_.Prune(keep_, in_use_);
+}
+
+void CheckpointWriter::WriteFiles(const fs::path& folder, const TensorFiles& files, Manifest manifest) const {
   nlohmann::json digests = nlohmann::json::object();
   parallel::Together(ranks_, [&] {
-    for (const auto& [name, file] : snapshot) {
-      for (const auto& [key, tensor] : file.tensors)
-        INFINI_CHECK(IsAllFinite(tensor), "'{}' is not finite", key);
-      io::WriteSafetensors(folder / name, file.tensors, file.places);
-      const FileDigest digest = FileDigest::Of(folder / name);
+    for (const auto& [name, file] : files) {
+      const FileDigest digest = WriteTensorFile(folder / name, file);
       digests[name] = {digest.bytes, digest.crc32};
     }
   });
@@ -101,7 +125,7 @@ void CheckpointWriter::WriteFiles(const fs::path& folder, const TensorFiles& sna
   parallel::OnFirstRank(ranks_, [&] {
     for (const auto& [name, bytes] : companions_) {
       io::WriteFile(folder / name, bytes);
-      manifest.files[name] = FileDigest::Of(folder / name);
+      manifest.files[name].Append(bytes);
     }
     io::WriteFile(folder / kManifestFile, ManifestToJson(manifest));
   });

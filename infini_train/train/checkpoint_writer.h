@@ -28,7 +28,7 @@ struct CheckpointOptions {
 //   const CheckpointRoot root("run");
 //   CheckpointWriter writer(root, model, optimizer, record);
 //   writer.Save(trainer.progress());  // Now and then.
-//   writer.Wait();
+//   writer.SaveNow(trainer.progress());  // At the end.
 class CheckpointWriter {
  public:
   // The root must outlive the writer. Fails if it has no room for a checkpoint.
@@ -39,6 +39,8 @@ class CheckpointWriter {
 
   // Waits for the save before, and returns once the state is in host memory.
   void Save(const Progress& progress);
+  // Saves straight from the live state, which needs no copy of it, and returns once that is durable.
+  void SaveNow(const Progress& progress);
   // Throws the error of a save that has failed, without waiting for one that is under way.
   void Poll();
   // Returns once the last save is durable.
@@ -48,7 +50,8 @@ class CheckpointWriter {
   using TensorFiles = std::map<std::string, TensorFile>;
 
   void CheckRoom() const;
-  void WriteFiles(const std::filesystem::path& folder, const TensorFiles& snapshot, Manifest manifest) const;
+  void Write(const TensorFiles& files) const;
+  void WriteFiles(const std::filesystem::path& folder, const TensorFiles& files, Manifest manifest) const;
 
   const CheckpointRoot& root_;
   const comm::ProcessGroup ranks_;  // For the thread that saves.

@@ -87,11 +87,6 @@ json ParseOrNull(std::string_view text) try {
 
 }  // namespace
 
-FileDigest FileDigest::Of(const fs::path& path) {
-  const io::MappedFile file(path);
-  return {std::ssize(file.bytes()), data::Checksum(file.bytes())};
-}
-
 std::string ManifestToJson(const Manifest& manifest) {
   const RunRecord& record = manifest.record;
   json files = json::object();

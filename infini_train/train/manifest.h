@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "infini_train/train/file_digest.h"
 #include "infini_train/train/run_record.h"
 #include "infini_train/train/trainer.h"
 
@@ -20,13 +21,6 @@ class DamagedCheckpoint : public Error {
  public:
   DamagedCheckpoint(const std::filesystem::path& folder, std::string_view reason)
       : Error(fmt::format("the checkpoint {} is damaged: {}", folder.string(), reason)) {}
-};
-
-struct FileDigest {
-  int64_t bytes = 0;
-  uint32_t crc32 = 0;
-
-  static FileDigest Of(const std::filesystem::path& path);
 };
 
 struct Manifest {

@@ -117,6 +117,32 @@ TEST_P(CheckpointTest, ResumesBitForBitWhileTrainingGoesOn) {
   }
 }
 
+TEST_P(CheckpointTest, SavingAtOnceWritesTheSameFilesAsSavingInTheBackground) {
+  const TempDir dir;
+  const CheckpointRoot root(dir.path());
+  SavedRun run(OddModel(device()));
+  run.Train(2);
+  CheckpointWriter writer(root, *run.model, run.optimizer);
+  writer.Save({1});
+  writer.SaveNow({2});
+  EXPECT_EQ(Checkpoint(root.FolderOf(2)).progress().steps, 2);
+  for (const char* name : {"model.safetensors", "optimizer.safetensors"})
+    EXPECT_TRUE(io::ReadFile(root.FolderOf(1) / name) == io::ReadFile(root.FolderOf(2) / name)) << name;
+
+  Fill(run.model->Parameters()[0].value.Detach(), std::numeric_limits<double>::infinity());
+  EXPECT_ERROR(writer.SaveNow({3}), "is not finite");
+  EXPECT_THAT(Entries(dir.path()), ElementsAre("step_00000001", "step_00000002"));
+}
+
+TEST(FileDigest, OfAFileReadInPartsIsItsCrc32) {
+  const TempDir dir;
+  std::string bytes(17'000'001, 'a');
+  bytes[9'000'000] = 'b';
+  const FileDigest digest = FileDigest::Of(dir.Write("large", bytes));
+  EXPECT_EQ(digest.bytes, std::ssize(bytes));
+  EXPECT_EQ(digest.crc32, 0xa4784d89);  // From Python's zlib.crc32.
+}
+
 TEST_P(CheckpointTest, ResumesOnAnotherDeviceInAnotherDType) {
   for (const auto& [before, after] :
        {std::pair{DType::kFloat16, DType::kFloat32}, {DType::kFloat32, DType::kFloat16}}) {

@@ -136,6 +136,15 @@ def write_tokens(path: Path, count: int) -> Path:
     return path
 
 
+def cached(path: Path) -> Path:
+    """Brings a file, or those below a folder, into the page cache."""
+    for one in filter(Path.is_file, [path, *path.rglob("*")]):
+        with one.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+    return path
+
+
 # Peers. Their imports are not timed.
 
 
@@ -270,13 +279,13 @@ class Bench:
         yield self._model_row("Make fresh weights", self._convert(model=self._config()).whole, peers[0])
         run = self._convert(model=self._config(), export_hf=folder)
         yield self._model_row("Export safetensors", run.between("model", "exported"), peers[1])
-        yield self._model_row("Load safetensors", self._convert(model=folder).whole, peers[2])
+        yield self._model_row("Load safetensors", self._convert(model=cached(folder)).whole, peers[2])
 
     def llmc(self) -> Iterator[Row]:
         path = self.scratch / "model.bin"
         run = self._convert(model=self._config(), export_llmc=path)
         yield self._model_row("Export an llm.c file", run.between("model", "exported"))
-        yield self._model_row("Load an llm.c file", self._convert(llmc_filepath=path).whole)
+        yield self._model_row("Load an llm.c file", self._convert(llmc_filepath=cached(path)).whole)
 
     def merge(self) -> Iterator[Row]:
         lora = {"lora_rank": 16, "lora_target_modules": "all-linear"}
@@ -287,7 +296,7 @@ class Bench:
         root = self.scratch / "run"
         flags = {"input_bin": write_tokens(self.scratch / "tokens.bin", 1 << 20), "optimizer": self.optimizer}
         run = self._train(model=self._config(), save=root, **flags)
-        resumed = self._train(load=root, num_iteration=2, **flags)
+        resumed = self._train(load=cached(root), num_iteration=2, **flags)
         size = sum(path.stat().st_size for path in root.rglob("*.safetensors"))
         shutil.rmtree(root)
         peer = self._peer(peer_checkpoint, size, root, self.device)
@@ -350,7 +359,7 @@ apart_once = functools.cache(apart)  # Several forms of input hold the same text
 GROUPS = [name for name in vars(Bench) if re.fullmatch("[a-z]+", name)]
 
 
-def cached_tokenizer(model: str) -> Path | None:
+def downloaded_tokenizer(model: str) -> Path | None:
     cache = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")) / "hub"
     return next(cache.glob(f"models--{model.replace('/', '--')}/snapshots/*/tokenizer.json"), None)
 
@@ -373,7 +382,7 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     models = {"tokenizer": "openai-community/gpt2", "chat_tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct"}
     for flag, model in models.items():
-        path = cached_tokenizer(model)
+        path = downloaded_tokenizer(model)
         parser.add_argument(f"--{flag}", type=Path, default=path, help=f"the tokenizer.json of {model}")
     args = parser.parse_args()
     groups = args.groups or GROUPS
