@@ -23,8 +23,7 @@ void ForEachPiece(const Tensor& x, const Body& body) {
 void ReadStrided(const MappedFile& file, int64_t offset, DType dtype, const Shape& strides,
                  const Tensor& to) {
   ForEachPiece(to, [&](const Tensor& piece) {
-    int64_t extent = 1;
-    for (int dim = 0; dim < piece.rank(); ++dim) extent += (piece.size(dim) - 1) * strides[dim];
+    const int64_t extent = ExtentOf(piece.shape(), strides);
     INFINI_CHECK(offset >= 0 && offset + extent * SizeOf(dtype) <= std::ssize(file.bytes()),
                  "{} is truncated: it ends inside a tensor", file.path().string());
     const Tensor stored = Tensor::FromHost(file.bytes().data() + offset, {extent}, dtype, to.device())
