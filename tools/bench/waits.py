@@ -276,16 +276,16 @@ class Bench:
         folder = self.scratch / "model"
         peers = self._peer(peer_hub, self._config(), folder, self.device) or [None] * 3
         shutil.rmtree(folder, ignore_errors=True)
-        yield self._model_row("Make fresh weights", self._convert(model=self._config()).whole, peers[0])
+        yield self._model_row("Make fresh weights", self._open(model=self._config()), peers[0])
         run = self._convert(model=self._config(), export_hf=folder)
         yield self._model_row("Export safetensors", run.between("model", "exported"), peers[1])
-        yield self._model_row("Load safetensors", self._convert(model=cached(folder)).whole, peers[2])
+        yield self._model_row("Load safetensors", self._open(model=cached(folder)), peers[2])
 
     def llmc(self) -> Iterator[Row]:
         path = self.scratch / "model.bin"
         run = self._convert(model=self._config(), export_llmc=path)
         yield self._model_row("Export an llm.c file", run.between("model", "exported"))
-        yield self._model_row("Load an llm.c file", self._convert(llmc_filepath=cached(path)).whole)
+        yield self._model_row("Load an llm.c file", self._open(llmc_filepath=cached(path)))
 
     def merge(self) -> Iterator[Row]:
         lora = {"lora_rank": 16, "lora_target_modules": "all-linear"}
@@ -327,6 +327,11 @@ class Bench:
 
     def _convert(self, **flags: object) -> Run:
         return self._run("gpt2", device=self.device, num_iteration=0, **flags)
+
+    def _open(self, **flags: object) -> Cost:
+        """The second of two runs, since a virtual machine is slow to hand out memory that has lain idle."""
+        self._convert(**flags)
+        return self._convert(**flags).whole
 
     def _tokenize(self, tokenizer: Path, path: Path) -> Cost:
         output = self.scratch / "tokens.bin"
