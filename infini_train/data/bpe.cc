@@ -4,6 +4,8 @@
 #include <functional>
 #include <memory_resource>
 
+#include "infini_train/data/parallel_map.h"
+
 namespace infini_train::data {
 namespace {
 
@@ -43,14 +45,15 @@ Bpe::Bpe(const std::vector<std::string>& tokens, const std::vector<Merge>& merge
   for (int32_t rank = 0; const auto& [left, right, result] : merges)
     ranks_.Set(PackPair(left, right), Joins(merges, left, right), rank++);
 
-  std::vector<int64_t> ids;
-  const auto merges_into_itself = [&](int32_t id) {
-    ids.clear();
-    MergeBytes(tokens[id], ids);
-    return ids.size() == 1 && ids[0] == id;
+  // The one id that a token's bytes merge into, which need not be its own.
+  const auto merged_id = [&](const std::string& token) -> int64_t {
+    std::vector<int64_t> ids;
+    MergeBytes(token, ids);
+    return ids.size() == 1 ? ids[0] : kNoSymbol;
   };
+  const auto merged_ids = ignore_merges ? std::vector<int64_t>() : ParallelMap(tokens, merged_id);
   for (int32_t id = 0; id < std::ssize(tokens); ++id) {
-    if (!tokens[id].empty() && (ignore_merges || merges_into_itself(id)))
+    if (!tokens[id].empty() && (ignore_merges || merged_ids[id] == id))
       whole_words_.Set(HashWord(tokens[id]), Spells(tokens, tokens[id]), id);
   }
 }

@@ -101,7 +101,7 @@ Bpe ReadBpeModel(const json& model, int64_t id_limit, Vocabulary& vocabulary) {
                    fmt::format("BPE with {}", key));
   }
 
-  std::unordered_map<std::string_view, int32_t> ids;
+  std::unordered_map<std::string_view, int32_t> ids(model.at("vocab").size());
   for (const auto& [spelling, value] : model.at("vocab").get_ref<const json::object_t&>()) {
     const int32_t id = ids[spelling] = ReadTokenId(value, id_limit);
     SetToken(vocabulary.tokens, id, SpellingToBytes(spelling));

@@ -71,7 +71,8 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::Release(std::string_view part) const {
-  const size_t lead = (part.data() - bytes_.data()) % getpagesize();
+  constexpr size_t kHugePageBytes = 2 << 20;  // Touching the part may have mapped this much before it.
+  const size_t lead = (part.data() - bytes_.data()) % kHugePageBytes;
   madvise(const_cast<char*>(part.data()) - lead, lead + part.size(), MADV_DONTNEED);
 }
 

@@ -1,22 +1,33 @@
 #include "infini_train/io/tensor_bytes.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "infini_train/kernels/raw.h"
 
 namespace infini_train::io {
 namespace {
 
-// Calls `body` on each run of rows. A run stays in the CPU's cache, which makes transposing it cheap.
+// Calls `body` on each run of rows. A run has work for all threads, and stays in the CPU's last cache.
 template <typename Body>
 void ForEachPiece(const Tensor& x, const Body& body) {
-  constexpr int64_t kPieceElements = 1 << 18;
+  constexpr int64_t kPieceElements = 1 << 20;
   if (x.numel() == 0) return;
   if (x.rank() == 0) return body(x);
   const int64_t rows = CeilDiv(kPieceElements, x.numel() / x.size(0));
   for (int64_t row = 0; row < x.size(0); row += rows) {
     body(raw::Narrow(x, 0, row, std::min(rows, x.size(0) - row)));
   }
+}
+
+// The CPU reads a file's values in place, unless they are not aligned.
+Tensor ValuesOn(Device device, std::string_view bytes, DType dtype) {
+  const Shape shape = {std::ssize(bytes) / SizeOf(dtype)};
+  if (device != Device::Cpu() || reinterpret_cast<uintptr_t>(bytes.data()) % SizeOf(dtype) != 0)
+    return Tensor::FromHost(bytes.data(), shape, dtype, device);
+  const auto storage =
+      std::make_shared<Storage>(const_cast<char*>(bytes.data()), bytes.size(), device, nullptr);
+  return {storage, dtype, shape, {1}, 0};
 }
 
 // Of stored values with these strides, which are in row-major order but may have gaps.
@@ -26,14 +37,14 @@ void ReadStrided(const MappedFile& file, int64_t offset, DType dtype, const Shap
     const int64_t extent = ExtentOf(piece.shape(), strides);
     INFINI_CHECK(offset >= 0 && offset + extent * SizeOf(dtype) <= std::ssize(file.bytes()),
                  "{} is truncated: it ends inside a tensor", file.path().string());
-    const Tensor stored = Tensor::FromHost(file.bytes().data() + offset, {extent}, dtype, to.device())
-                              .Alias(piece.shape(), strides, 0);
+    const std::string_view bytes = file.bytes().substr(offset, extent * SizeOf(dtype));
+    const Tensor stored = ValuesOn(to.device(), bytes, dtype).Alias(piece.shape(), strides, 0);
     if (piece.rank() == 2 && piece.stride(0) == 1) {
       raw::Copy(raw::Transpose(piece), raw::Transpose(stored));  // Scatters the reads, not the writes.
     } else {
       raw::Copy(piece, stored);
     }
-    file.Release(file.bytes().substr(offset, extent * SizeOf(dtype)));
+    file.Release(bytes);
     if (piece.rank() > 0) offset += piece.size(0) * strides[0] * SizeOf(dtype);
   });
 }

@@ -41,9 +41,9 @@ TEST_P(Safetensors, KeepsNamesValuesAndMetadata) {
 
 TEST_P(Safetensors, ConvertsAndTransposesATensorOfManyPieces) {
   const TempDir dir;
-  const Tensor values = Normal({777, 1001}, RandomKey(0), 1, DType::kBFloat16, device());
+  const Tensor values = Normal({1077, 1001}, RandomKey(0), 1, DType::kBFloat16, device());
   WriteLazySafetensors(dir / "file",
-                       {{"x", {DType::kFloat32, {1001, 777}, [&] { return Transpose(values); }}}});
+                       {{"x", {DType::kFloat32, {1001, 1077}, [&] { return Transpose(values); }}}});
 
   const SafetensorsFile file(dir / "file");
   EXPECT_EQ(file.entries().at("x").dtype, DType::kFloat32);
