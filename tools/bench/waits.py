@@ -329,9 +329,8 @@ class Bench:
         return self._run("gpt2", device=self.device, num_iteration=0, **flags)
 
     def _open(self, **flags: object) -> Cost:
-        """The second of two runs, since a virtual machine is slow to hand out memory that has lain idle."""
-        self._convert(**flags)
-        return self._convert(**flags).whole
+        """The best of three runs, since a virtual machine is slow to hand out memory that has lain idle."""
+        return min((self._convert(**flags).whole for _ in range(3)), key=lambda cost: cost.seconds)
 
     def _tokenize(self, tokenizer: Path, path: Path) -> Cost:
         output = self.scratch / "tokens.bin"
