@@ -110,6 +110,18 @@ TEST_P(EverydayTest, ScatterKeepsTheLastValueAndOnlyItGetsAGradient) {
   }
 }
 
+TEST_P(EverydayTest, ScatterAddsInOrderOverMoreLinesThanACacheHolds) {
+  constexpr int64_t kLines = 1100, kLength = 515, kPlaces = 4096;
+  const Tensor values = Normal({kLines, kLength}, RandomKey(1), 1, DType::kFloat32, device());
+  const Tensor index = To(Abs(values) * 1e5, DType::kInt64) % kPlaces;
+  const std::vector<float> addends = values.ToVector(), places = index.ToVector();
+  std::vector<float> expected(kLines * kPlaces);
+  for (size_t i = 0; i < places.size(); ++i)
+    expected[i / kLength * kPlaces + std::lround(places[i])] += addends[i];
+  const Tensor zeros = Zeros({kLines, kPlaces}, DType::kFloat32, device());
+  EXPECT_TRUE(ScatterAdd(zeros, 1, index, values).ToVector() == expected);
+}
+
 TEST_P(EverydayTest, MistakesAreNamed) {
   const Tensor x = Zeros({2, 3}, DType::kFloat32, device());
   const Tensor index = Full({2, 1}, 41, DType::kInt64, device());

@@ -26,9 +26,17 @@ struct Pairing {
     return offsets;
   }
 
-  // The offset in the table for the element `step` further along the line; negative if it is outside.
-  __device__ int64_t PlaceOf(const std::array<int64_t, 3>& offsets, int64_t step = 0) const {
-    const int64_t place = index[offsets[2] + step * steps[2]];
+  // Of the element `step` further along the line.
+  __device__ int64_t IndexAt(const std::array<int64_t, 3>& offsets, int64_t step) const {
+    return index[offsets[2] + step * steps[2]];
+  }
+
+  // The offset in the table; negative if it is outside.
+  __device__ int64_t PlaceOf(int64_t item) const {
+    const auto offsets = OffsetsOf(item);
+    return PlaceOf(offsets, IndexAt(offsets, 0));
+  }
+  __device__ int64_t PlaceOf(const std::array<int64_t, 3>& offsets, int64_t place) const {
     if (place >= 0 && place < limit) return offsets[0] + place * steps[0];
     *fault = {place, limit};
     return -1;
@@ -44,7 +52,7 @@ struct Pairing {
 template <typename Word>
 struct GatherElement {
   __device__ void operator()(int64_t item) const {
-    const int64_t place = pairing.PlaceOf(pairing.OffsetsOf(item));
+    const int64_t place = pairing.PlaceOf(item);
     values[item] = place >= 0 ? table[place] : 0;
   }
   Pairing pairing;
@@ -52,38 +60,60 @@ struct GatherElement {
   const Word* table;
 };
 
-// A thread or a warp for each line. Lanes that meet at one place take turns, in order.
+// A thread or a warp for each line from `first_line`. Lanes that meet at one place take turns, in order. The
+// additions are atomic only so that nothing waits for the table to be read.
 template <typename T, int kLanes>
 struct ScatterLine {
+  static constexpr int kBatch = 4;  // Steps whose loads are in flight together.
+
   __device__ void operator()(int64_t item) const {
-    const auto offsets = pairing.OffsetsOf(item / kLanes);
+    const auto offsets = pairing.OffsetsOf(first_line + item / kLanes);
     const int lane = item % kLanes;
-    for (int64_t step = lane; step < RoundUp(length, kLanes); step += kLanes) {
-      const int64_t place = step < length ? pairing.PlaceOf(offsets, step) : -1;
-      const T value = step < length ? values[offsets[1] + step * pairing.steps[1]] : 0;
-      if constexpr (kLanes == 1) {
-        if (place >= 0) table[place] = add ? table[place] + value : value;
-      } else {
-        const unsigned earlier = __match_any_sync(kAllLanes, place) & ((1U << lane) - 1);
-        for (int wait = place >= 0 ? __popc(earlier) : -1; __any_sync(kAllLanes, wait >= 0); --wait) {
-          if (wait == 0) table[place] = add ? table[place] + value : value;
-          __syncwarp();
+    for (int64_t first = 0; first < length; first += kBatch * kLanes) {
+      int64_t indices[kBatch];
+      T batch[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int64_t step = std::min(first + i * kLanes + lane, length - 1);
+        indices[i] = pairing.IndexAt(offsets, step);
+        batch[i] = values[offsets[1] + step * pairing.steps[1]];
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * kLanes >= length) break;
+        const int64_t place = first + i * kLanes + lane < length ? pairing.PlaceOf(offsets, indices[i]) : -1;
+        if constexpr (kLanes == 1) {
+          if (place >= 0) Put(place, batch[i]);
+        } else {
+          const unsigned earlier = __match_any_sync(kAllLanes, place) & ((1U << lane) - 1);
+          for (int wait = place >= 0 ? __popc(earlier) : -1; __any_sync(kAllLanes, wait >= 0); --wait) {
+            if (wait == 0) Put(place, batch[i]);
+            __syncwarp();
+          }
         }
       }
     }
   }
+  __device__ void Put(int64_t place, T value) const {
+    using Atomic = std::conditional_t<std::is_same_v<T, float>, float, unsigned long long>;
+    if (add) {
+      atomicAdd(reinterpret_cast<Atomic*>(table + place), static_cast<Atomic>(value));
+    } else {
+      table[place] = value;
+    }
+  }
+
   Pairing pairing;
   T* table;
   const T* values;
   int64_t length;
   bool add;
+  int64_t first_line = 0;
 };
 
 // Each value's place in the table, plus one, so that those outside come first.
 struct ListPlaces {
-  __device__ void operator()(int64_t item) const {
-    keys[item] = pairing.PlaceOf(pairing.OffsetsOf(item)) + 1;
-  }
+  __device__ void operator()(int64_t item) const { keys[item] = pairing.PlaceOf(item) + 1; }
   Pairing pairing;
   int64_t* keys;
 };
@@ -130,8 +160,14 @@ void Scatter(const IndexArgs& args, bool add) {
       return ForEachItem(device, lines, ScatterLine<T, 1>{by_line, table, values, length, add});
     }
     if (length <= kWarpSize * std::max<int64_t>(lines, 64)) {
-      return ForEachItem(device, lines * kWarpSize,
-                         ScatterLine<T, kWarpSize>{by_line, table, values, length, add});
+      // Only as many lines at a time as keep their parts of the table in the cache.
+      const int64_t line_bytes = std::min<int64_t>(by_line.limit * sizeof(T), length * 32);
+      const int64_t wave = std::max<int64_t>((16 << 20) / line_bytes, 1024);
+      for (int64_t first = 0; first < lines; first += wave) {
+        ForEachItem(device, std::min(wave, lines - first) * kWarpSize,
+                    ScatterLine<T, kWarpSize>{by_line, table, values, length, add, first});
+      }
+      return;
     }
     // A few long lines would leave the device idle, so their values are sorted by place.
     const Tensor places = args.index.NewEmpty({count});
