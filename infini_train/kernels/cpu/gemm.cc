@@ -59,13 +59,12 @@ class BlockedProduct {
       whole_depth += depth;
     }
     const int64_t fitting = multiplier.block_columns * multiplier.block_depth * per_word / slice_depth_;
-    is_shared_ = args.batch * rows_ * columns_ >= kLeastSharedWork / whole_depth;
-    ChooseBlocks(std::min(fitting, GemmRun::kLongest) / args.parts, is_shared_ ? ThreadCount() : 1);
+    if (args.batch * rows_ * columns_ >= kLeastSharedWork / whole_depth) threads_ = ThreadCount();
+    ChooseBlocks(std::min(fitting, GemmRun::kLongest) / args.parts);
   }
 
   void Run() const {
-    const int64_t tasks = args_.batch * CeilDiv(rows_, block_rows_) * CeilDiv(columns_, block_columns_);
-    ParallelFor(tasks, is_shared_ ? 1 : tasks, [&](int64_t begin, int64_t end) {
+    ParallelFor(TaskCount(), threads_ > 1 ? 1 : TaskCount(), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) RunTask(task);
     });
   }
@@ -77,18 +76,22 @@ class BlockedProduct {
     int64_t depth;
   };
 
+  struct Block {
+    int64_t batch, top, rows, left, columns;
+  };
+
   // Large blocks fill their factors fewer times, and small ones keep more threads busy to the end.
-  void ChooseBlocks(int64_t most_columns, int64_t threads) {
+  void ChooseBlocks(int64_t most_columns) {
     const int64_t step = multiplier_.tile_columns;
     const int64_t least_down = CeilDiv(rows_, kMostBlockRows);
     const int64_t least_across = CeilDiv(columns_, most_columns / step * step);
     double least_time = INFINITY;
-    for (int64_t down = least_down; down < least_down + std::min<int64_t>(threads, 32); ++down) {
-      for (int64_t across = least_across; across < least_across + std::min<int64_t>(threads, 16); ++across) {
+    for (int64_t down = least_down; down < least_down + std::min<int64_t>(threads_, 32); ++down) {
+      for (int64_t across = least_across; across < least_across + std::min<int64_t>(threads_, 16); ++across) {
         const int64_t rows = PieceOf(rows_, down, Multiplier::kPadding);
         const int64_t columns = PieceOf(columns_, across, step);
         const int64_t rounds =
-            CeilDiv(args_.batch * CeilDiv(rows_, rows) * CeilDiv(columns_, columns), threads);
+            CeilDiv(args_.batch * CeilDiv(rows_, rows) * CeilDiv(columns_, columns), threads_);
         const int64_t width = columns * args_.parts;
         // The quarter of a round is for a thread that lags.
         const double time = (rounds + 0.25) * (rows * width + multiplier_.fill_cost * (rows + width));
@@ -98,45 +101,66 @@ class BlockedProduct {
     }
   }
 
-  void RunTask(int64_t task) const {
+  int64_t TaskCount() const {
+    return args_.batch * CeilDiv(rows_, block_rows_) * CeilDiv(columns_, block_columns_);
+  }
+
+  Block BlockOf(int64_t task) const {
     const int64_t across = CeilDiv(columns_, block_columns_), down = CeilDiv(rows_, block_rows_);
-    const int64_t batch = task / across / down;
-    const int64_t top = task / across % down * block_rows_, rows = std::min(block_rows_, rows_ - top);
-    const int64_t column = task % across * block_columns_,
-                  columns = std::min(block_columns_, columns_ - column);
-    const int64_t part_stride = RoundUp(columns, multiplier_.tile_columns);
+    const int64_t top = task / across % down * block_rows_, left = task % across * block_columns_;
+    return {task / across / down, top, std::min(block_rows_, rows_ - top), left,
+            std::min(block_columns_, columns_ - left)};
+  }
+
+  // The rows from `first` of a block of the product, or of the left factor.
+  Matrix BandOf(const Matrices& matrices, const Block& block, int64_t first) const {
+    return matrices[block.batch].Rows(block.top + first, std::min(band_, block.rows - first));
+  }
+  Matrix LeftOf(const Block& block, const Slice& slice, int64_t first) const {
+    return BandOf(slice.term->a, block, first).Columns(slice.first, slice.depth);
+  }
+  Matrix RightOf(const Block& block, const Slice& slice, int part) const {
+    const Matrix rows = slice.term->b[block.batch].Rows(slice.first, slice.depth);
+    return rows.Columns(part * columns_ + block.left, block.columns);
+  }
+
+  // What to fetch while a band is multiplied: the next one, and the place of this one's results.
+  void ListUpcoming(Lines& lines, const Block& block, const Slice& slice, int64_t first) const {
+    const bool is_last = &slice == &slices_.back();
+    if (first + band_ < block.rows) {
+      lines.Add(LeftOf(block, slice, first + band_));
+    } else if (!is_last) {
+      lines.Add(LeftOf(block, *std::next(&slice), 0));
+    }
+    if (!is_last) return;
+    for (const Matrices& touched : args_.touched)
+      lines.Add(BandOf(touched, block, first).Columns(block.left, block.columns));
+  }
+
+  void RunTask(int64_t task) const {
+    const Block block = BlockOf(task);
+    const int64_t part_stride = RoundUp(block.columns, multiplier_.tile_columns);
     const int64_t width = part_stride * args_.parts;
     const bool keeps_sums = slices_.size() > 1;
 
     Scratch scratch;
-    Strips left = multiplier_.NewLeft(scratch, std::min(band_, rows), slice_depth_);
+    Strips left = multiplier_.NewLeft(scratch, std::min(band_, block.rows), slice_depth_);
     const Strips right = multiplier_.NewRight(scratch, slice_depth_, width);
     Lines upcoming(scratch);
-    const Matrix sums = multiplier_.NewSums(scratch, keeps_sums ? rows : band_, width);
-    const auto band_of = [&](const Slice& slice, int64_t first) {
-      return slice.term->a[batch]
-          .Rows(top + first, std::min(band_, rows - first))
-          .Columns(slice.first, slice.depth);
-    };
+    const Matrix sums = multiplier_.NewSums(scratch, keeps_sums ? block.rows : band_, width);
 
     for (const Slice& slice : slices_) {
-      const bool is_first = &slice == &slices_.front(), is_last = &slice == &slices_.back();
-      const Matrix b = slice.term->b[batch].Rows(slice.first, slice.depth);
       for (int part = 0; part < args_.parts; ++part)
-        right.Columns(part * part_stride, columns).Fill(b.Columns(part * columns_ + column, columns));
-      for (int64_t first = 0; first < rows; first += band_) {
-        left.Fill(band_of(slice, first));
+        right.Columns(part * part_stride, block.columns).Fill(RightOf(block, slice, part));
+      for (int64_t first = 0; first < block.rows; first += band_) {
+        left.Fill(LeftOf(block, slice, first));
+        ListUpcoming(upcoming, block, slice, first);
         const Matrix band = sums.Rows(keeps_sums ? first : 0, left.rows);
-        const bool has_next = first + band_ < rows;
-        if (has_next || !is_last)
-          upcoming.Add(has_next ? band_of(slice, first + band_) : band_of((&slice)[1], 0));
-        if (is_last) {
-          for (const Matrices& touched : args_.touched)
-            upcoming.Add(touched[batch].Rows(top + first, band.rows).Columns(column, columns));
-        }
-        multiplier_.multiply({band, left, right, !is_first, upcoming.Take()});
-        for (int64_t i = 0; is_last && i < band.rows; ++i)
-          args_.finish({batch, top + first + i, column, columns, band.At(i).data, part_stride});
+        multiplier_.multiply({band, left, right, &slice != &slices_.front(), upcoming.Take()});
+        if (&slice != &slices_.back()) continue;
+        for (int64_t i = 0; i < band.rows; ++i)
+          args_.finish(
+              {block.batch, block.top + first + i, block.left, block.columns, band.At(i).data, part_stride});
       }
     }
   }
@@ -148,7 +172,7 @@ class BlockedProduct {
   const int64_t band_;
   std::vector<Slice> slices_;
   int64_t slice_depth_ = 0;
-  bool is_shared_;
+  int64_t threads_ = 1;
   int64_t block_rows_ = 0;
   int64_t block_columns_ = 0;
 };

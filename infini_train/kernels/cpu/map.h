@@ -46,6 +46,9 @@ void ForEachRun(const std::array<Tensor, kOut + kIn>& tensors, const void* funct
       std::array<const T*, kIn> in;
       for (size_t i = 0; i < kOut; ++i) out[i] = StoreTarget(at(i), buffers[i], strides[i]);
       for (size_t i = kOut; i < kAll; ++i) in[i - kOut] = Load(at(i), count, buffers[i], strides[i]);
+      for (size_t i = kOut; i < kAll && runs_per_row > 64; ++i) {
+        if (strides[i] == 1) Prefetch(at(i) + kRunLength, kRunLength);
+      }
       apply(functor, count, out, in);
       for (size_t i = 0; i < kOut; ++i) Store(at(i), count, out[i], strides[i]);
     }

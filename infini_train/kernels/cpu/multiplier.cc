@@ -68,8 +68,8 @@ template <typename Unit>
   }
 }
 
-// Tiles that are two vectors wide, and as tall as the registers allow. `Math` multiplies a word by a vector.
-template <typename Math, int kBytes, int kTileRows>
+// Tiles that fill three quarters of the vector registers. `Math` multiplies a word by a vector.
+template <typename Math, int kBytes, int kVectors>
 struct VectorUnit {
   using Word = typename Math::Word;
   using Sum = typename Math::Sum;
@@ -77,39 +77,37 @@ struct VectorUnit {
   typedef Word Words __attribute__((vector_size(kBytes), may_alias));
   typedef Sum Sums __attribute__((vector_size(kBytes), may_alias));
   // NOLINTEND(modernize-use-using)
-  static constexpr int64_t kRows = kTileRows;
-  static constexpr int64_t kColumns = 2 * kBytes / sizeof(Word);
+  static constexpr int64_t kRows = 6;
+  static constexpr int64_t kColumns = kVectors * kBytes / sizeof(Word);
 
   [[gnu::always_inline]] static void Multiply(const Tile<Word, Sum>& tile, int64_t rows,
                                               Prefetcher& prefetcher) {
-    if (rows > 2 * kRows / 3) return MultiplyRows<kRows>(tile, prefetcher);
-    rows > kRows / 3 ? MultiplyRows<2 * kRows / 3>(tile, prefetcher)
-                     : MultiplyRows<kRows / 3>(tile, prefetcher);
+    if (rows > 4) return MultiplyRows<kRows>(tile, prefetcher);
+    rows > 2 ? MultiplyRows<4>(tile, prefetcher) : MultiplyRows<2>(tile, prefetcher);
   }
 
   template <int kCount>
   [[gnu::always_inline]] static void MultiplyRows(const Tile<Word, Sum>& tile, Prefetcher& prefetcher) {
+    constexpr int kPerLine = kCacheLine / kBytes, kAhead = 16;
     const auto place = [&](int i) {
-      return reinterpret_cast<Sums*>(tile.sums + i / 2 * tile.sums_stride) + i % 2;
+      return reinterpret_cast<Sums*>(tile.sums + i / kVectors * tile.sums_stride) + i % kVectors;
     };
-    Sums sums[2 * kCount] = {};
-    for (int i = 0; i < 2 * kCount; i += kCacheLine / kBytes) __builtin_prefetch(place(i));
+    Sums sums[kCount * kVectors] = {};
+    for (int i = 0; i < kCount * kVectors; i += kPerLine) __builtin_prefetch(place(i));
     const auto* right = reinterpret_cast<const Words*>(tile.right);
     for (int64_t step = 0; step < tile.steps; ++step) {
       prefetcher.Step();
       const Word* left = tile.left + step * tile.left_stride;
 #pragma GCC unroll 4
-      for (int k = 0; k < kStep; ++k, right += 2) {
-        for (int i = 0; i < 2; i += kCacheLine / kBytes) __builtin_prefetch(right + 16 + i);
-#pragma GCC unroll 12
-        for (int row = 0; row < kCount; ++row) {
-          Math::Add(sums[2 * row], left[row * kStep + k], right[0]);
-          Math::Add(sums[2 * row + 1], left[row * kStep + k], right[1]);
-        }
+      for (int k = 0; k < kStep; ++k, right += kVectors) {
+        for (int i = 0; i < kVectors; i += kPerLine) __builtin_prefetch(right + kAhead + i);
+#pragma GCC unroll 24
+        for (int i = 0; i < kCount * kVectors; ++i)
+          Math::Add(sums[i], left[i / kVectors * kStep + k], right[i % kVectors]);
       }
     }
 #pragma GCC unroll 24
-    for (int i = 0; i < 2 * kCount; ++i) *place(i) = tile.accumulate ? *place(i) + sums[i] : sums[i];
+    for (int i = 0; i < kCount * kVectors; ++i) *place(i) = tile.accumulate ? *place(i) + sums[i] : sums[i];
   }
 };
 
@@ -121,7 +119,7 @@ struct PlainMath {
 };
 
 template <typename T>
-using BaselineUnit = VectorUnit<PlainMath<T>, 32, 6>;
+using BaselineUnit = VectorUnit<PlainMath<T>, 32, 2>;
 
 template <typename T>
 void MultiplyBaseline(const StripProduct& product) {
@@ -136,7 +134,7 @@ struct Avx512Math {
     sum = _mm512_fmadd_ps(_mm512_set1_ps(a), b, sum);
   }
 };
-using Avx512Unit = VectorUnit<Avx512Math, 64, 12>;
+using Avx512Unit = VectorUnit<Avx512Math, 64, 4>;
 
 [[gnu::target(INFINI_AVX512), gnu::flatten]] void MultiplyAvx512(const StripProduct& product) {
   MultiplyTiles<Avx512Unit>(product);
@@ -150,7 +148,7 @@ struct PairMath {
                            reinterpret_cast<__m512bh>(b));
   }
 };
-using PairUnit = VectorUnit<PairMath, 64, 12>;
+using PairUnit = VectorUnit<PairMath, 64, 4>;
 
 [[gnu::target(INFINI_AVX512 ",avx512bf16"), gnu::flatten]] void MultiplyPairs(const StripProduct& product) {
   MultiplyTiles<PairUnit>(product);
@@ -221,24 +219,22 @@ struct AmxUnit {
 }
 #endif
 
+// The blocks take about half the second-level cache of the processors that have each unit.
 std::vector<Multiplier> FindMultipliers() {
   std::vector<Multiplier> found;
+  const auto add = [&]<typename Unit>(Unit, std::string_view name, DType dtype, auto multiply,
+                                      int64_t block_depth, int64_t block_columns, int64_t fill_cost) {
+    found.push_back(
+        {name, dtype, multiply, Unit::kRows, Unit::kColumns, block_depth, block_columns, fill_cost});
+  };
 #ifdef __x86_64__
-  if (AmxUnit::Request())
-    found.push_back({"amx", DType::kBFloat16, MultiplyAmx, AmxUnit::kRows, AmxUnit::kColumns, 512, 384, 64});
+  if (AmxUnit::Request()) add(AmxUnit(), "amx", DType::kBFloat16, MultiplyAmx, 512, 384, 64);
   if (__builtin_cpu_supports("avx512bf16"))
-    found.push_back(
-        {"avx512_bf16", DType::kBFloat16, MultiplyPairs, PairUnit::kRows, PairUnit::kColumns, 384, 352, 16});
-  if (HasAvx512())
-    found.push_back(
-        {"avx512", DType::kFloat32, MultiplyAvx512, Avx512Unit::kRows, Avx512Unit::kColumns, 256, 512, 16});
+    add(PairUnit(), "avx512_bf16", DType::kBFloat16, MultiplyPairs, 384, 384, 16);
+  if (HasAvx512()) add(Avx512Unit(), "avx512", DType::kFloat32, MultiplyAvx512, 256, 512, 16);
 #endif
-  using Floats = BaselineUnit<float>;
-  using Doubles = BaselineUnit<double>;
-  found.push_back(
-      {"float32", DType::kFloat32, MultiplyBaseline<float>, Floats::kRows, Floats::kColumns, 256, 256, 12});
-  found.push_back({"float64", DType::kFloat64, MultiplyBaseline<double>, Doubles::kRows, Doubles::kColumns,
-                   256, 128, 12});
+  add(BaselineUnit<float>(), "float32", DType::kFloat32, MultiplyBaseline<float>, 256, 256, 12);
+  add(BaselineUnit<double>(), "float64", DType::kFloat64, MultiplyBaseline<double>, 256, 128, 12);
   return found;
 }
 
@@ -276,7 +272,7 @@ Strips Multiplier::NewRight(Scratch& scratch, int64_t depth, int64_t columns) co
 
 Matrix Multiplier::NewSums(Scratch& scratch, int64_t rows, int64_t columns) const {
   // An odd number of cache lines, for the same reason.
-  const int64_t stride = RoundUp(columns, kPadding) + kPadding / 2;
+  const int64_t stride = RoundUp(columns, std::max(tile_columns, kPadding)) + kPadding / 2;
   return {scratch.New(RoundUp(rows, kPadding) * stride, Widen(dtype)), rows, columns, stride};
 }
 

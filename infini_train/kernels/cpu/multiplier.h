@@ -20,7 +20,7 @@ struct StripProduct {
 // One kind of processor's way to multiply factors that are in its cache, on the calling thread. A sum's bits
 // depend only on its own row and column.
 struct Multiplier {
-  // Every multiplier can cut its matrices at multiples of this many values, and pads them no further.
+  // Every multiplier can cut the rows and the depth at multiples of this, and pads them no further.
   static constexpr int64_t kPadding = 32;
 
   // The fastest here for factors of this dtype.

@@ -31,6 +31,7 @@ void NormAs(const NormArgs& args) {
     const T* shift = Load(bias, width, values + 2 * width);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t start = row * width;
+      for (Operand next : {x, branch, sum, normalized, out}) Prefetch(next + (start + width), width);
       const T* first = Load(x + start, width, values);
       const T* second = Load(branch + start, width, values + 3 * width);
       const T total = SumOf<T>(width, [=](int64_t i) { return values[i] = first[i] + second[i]; });
@@ -72,6 +73,8 @@ void NormBackwardAs(const NormBackwardArgs& args) {
     const T* gain = LoadGains(weight, width, normalized.dtype, result + width);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t start = row * width;
+      for (Operand next : {out_grad, normalized, sum_grad, x_grad, branch_grad})
+        Prefetch(next + (start + width), width);
       const T* grad = Load(out_grad + start, width, result + 2 * width);
       const T* unit = Load(normalized + start, width, result + 3 * width);
       if (args.weighted) {

@@ -24,6 +24,7 @@ void SumRows(const SumArgs& args, T* totals) {
     for (int64_t run = begin; run < end; ++run) {
       const int64_t start = run % runs * kSumRun;
       const int64_t count = std::min(kSumRun, length - start);
+      Prefetch(in + (run / runs * length + start + count), count);
       const T* x = Load(in + (run / runs * length + start), count, buffer);
       partials[run] = args.square ? SumOf<T>(count, [=](int64_t i) { return x[i] * x[i]; })
                                   : SumOf<T>(count, [=](int64_t i) { return x[i]; });
