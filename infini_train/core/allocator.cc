@@ -4,6 +4,10 @@
 #include <map>
 #include <tuple>
 
+#if __has_include(<sanitizer/asan_interface.h>)  // The linter has none.
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "infini_train/core/backend.h"
 #include "infini_train/core/error.h"
 #include "infini_train/core/repeated_work.h"
@@ -21,6 +25,16 @@ constexpr int64_t kSharedSegmentBytes = 32 * kMiB;
 int64_t SegmentBytes(const CachingAllocator::Block& request) {
   const bool shares = !request.small && request.bytes < kSharedSegmentBytes / 4;
   return shares ? kSharedSegmentBytes : RoundUp(request.bytes, kSegmentAlignment);
+}
+
+// AddressSanitizer sees only whole segments, unless it is told which of their bytes are in use.
+void MarkUsed([[maybe_unused]] Device device, [[maybe_unused]] const CachingAllocator::Block& block,
+              [[maybe_unused]] int64_t used_bytes) {
+#ifdef ASAN_POISON_MEMORY_REGION
+  if (device != Device::Cpu()) return;
+  ASAN_POISON_MEMORY_REGION(block.data + used_bytes, block.bytes - used_bytes);
+  ASAN_UNPOISON_MEMORY_REGION(block.data, used_bytes);
+#endif
 }
 
 double InGiB(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
@@ -61,6 +75,7 @@ CachingAllocator::Block* CachingAllocator::Allocate(int64_t bytes) {
     block->next = rest;
   }
   block->free = false;
+  MarkUsed(device_, *block, bytes);
   stats_.used += block->bytes;
   stats_.peak_used = std::max(stats_.peak_used, stats_.used);
   return block;
@@ -68,6 +83,7 @@ CachingAllocator::Block* CachingAllocator::Allocate(int64_t bytes) {
 
 void CachingAllocator::Free(Block* block) {
   const std::lock_guard lock(mutex_);
+  MarkUsed(device_, *block, 0);
   stats_.used -= block->bytes;
   if (block->next != nullptr && block->next->free) {
     free_blocks_.erase(block->next);
@@ -118,6 +134,7 @@ void CachingAllocator::ReleaseUnusedSegments() {
   if (RepeatedWork::IsRecording()) return;  // The graph will need what its first kernels have freed.
   std::erase_if(free_blocks_, [&](Block* block) {
     if (block->previous != nullptr || block->next != nullptr) return false;
+    MarkUsed(device_, *block, block->bytes);
     BackendOf(device_).Free(device_.index, block->data, block->bytes);
     stats_.reserved -= block->bytes;
     delete block;
