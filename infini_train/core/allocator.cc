@@ -1,6 +1,7 @@
 #include "infini_train/core/allocator.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <tuple>
 
@@ -22,7 +23,14 @@ constexpr int64_t kSegmentAlignment = 2 * kMiB;
 constexpr int64_t kSmallBlockLimit = 256 << 10;
 constexpr int64_t kSharedSegmentBytes = 32 * kMiB;
 
+// Gives each tensor a segment of its own size, since compute-sanitizer sees only the bounds of those.
+bool IsExact() {
+  static const bool is_exact = std::getenv("INFINI_TRAIN_EXACT_ALLOCATIONS") != nullptr;
+  return is_exact;
+}
+
 int64_t SegmentBytes(const CachingAllocator::Block& request) {
+  if (IsExact()) return request.bytes;
   const bool shares = !request.small && request.bytes < kSharedSegmentBytes / 4;
   return shares ? kSharedSegmentBytes : RoundUp(request.bytes, kSegmentAlignment);
 }
@@ -56,7 +64,7 @@ CachingAllocator& CachingAllocator::Of(Device device) {
 }
 
 CachingAllocator::Block* CachingAllocator::Allocate(int64_t bytes) {
-  const Block request{.bytes = RoundUp(std::max<int64_t>(bytes, 1), kBlockAlignment),
+  const Block request{.bytes = RoundUp(std::max<int64_t>(bytes, 1), IsExact() ? 1 : kBlockAlignment),
                       .stream = Stream::Current(device_).handle,
                       .small = bytes <= kSmallBlockLimit};
   const std::lock_guard lock(mutex_);
@@ -103,6 +111,7 @@ CachingAllocator::Block* CachingAllocator::TakeCached(Block request) {
   if (best == free_blocks_.end() || (*best)->stream != request.stream || (*best)->small != request.small) {
     return nullptr;
   }
+  if (IsExact() && (*best)->bytes != request.bytes) return nullptr;
   return free_blocks_.extract(best).value();
 }
 
