@@ -379,7 +379,7 @@ def print_row(row: Row) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all")
-    parser.add_argument("--scales", nargs="+", type=int, choices=(1, 10), default=(1, 10))
+    parser.add_argument("--scale", type=int, choices=(1, 10), help="by default both")
     parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parents[2] / "build")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--optimizer", default="adamw", help="with sgd, the large checkpoint fits in 12 GiB")
@@ -398,7 +398,7 @@ def main() -> None:
 
     print("| Job | Size | Seconds | MiB | Peer's seconds | Peer's MiB | Ratio |\n" + "|---" * 7 + "|")
     settings = (args.build, args.device, args.optimizer, args.tokenizer, args.chat_tokenizer, args.alone)
-    for group, scale in itertools.product(groups, args.scales):
+    for group, scale in itertools.product(groups, [args.scale] if args.scale else [1, 10]):
         with tempfile.TemporaryDirectory() as folder:
             for row in getattr(Bench(*settings, Path(folder), scale), group)():
                 print_row(row)
