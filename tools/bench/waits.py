@@ -262,7 +262,8 @@ class Bench:
     def input(self) -> Iterator[Row]:
         for job, name in (("text", "text.txt"), ("rows", "rows.jsonl")):
             apart(write_text, self.scratch / name, TEXT_BYTES * self.scale, "Python")
-            run = self._train(model="tiny", tokenizer=self.tokenizer_file, input=self.scratch / name)
+            flags = {"tokenizer": self.tokenizer_file, "input": self.scratch / name}
+            run = self._train(model="tiny", sequence_length=128, **flags)
             yield Row(f"Open {job} with `--input`", self._text_size(), run.between(None, "training data"))
 
     def shards(self) -> Iterator[Row]:
