@@ -90,7 +90,9 @@ TEST(AbsurdInput, Tokenizer) {
                               {R"("id":9)", R"("id":16777215)", "id 16777215 is outside"},
                               {R"("a":0)", R"("a":1e300)", "is outside"},
                               {R"("ids":[7])", R"("ids":[10])", "id 10 is outside 0 to 9"},
-                              {digits, Repeated(digits, 100), "over the limit of 64"}});
+                              {digits, Repeated(digits, 100), "over the limit of 64"},
+                              {"(?i:", R"(\\C|(?i:)", "is not supported"},
+                              {"(?i:", R"((?:[^#]|[^@])+\\d\\d\\d\\d|(?i:)", "match limit"}});
 }
 
 TEST(AbsurdInput, Checkpoint) {
