@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "infini_train/core/backend.h"
 #include "infini_train/core/progress.h"
 #include "infini_train/core/repeated_work.h"
 #include "infini_train/kernels/raw.h"
@@ -20,6 +21,25 @@ void Draw(const Piece& piece, const Shape& whole, Init init, RandomKey key) {
   }
   const Piece noise{rows, Normal(rows.sizes, key, init.stddev, DType::kFloat32, piece.values.device())};
   raw::MapInto(kernels::Affine{.shift = init.mean}, {piece.values, noise.At(piece.box)});
+}
+
+int64_t UnallocatedBytes(const std::vector<Parameter>& parameters) {
+  int64_t bytes = 0;
+  for (const Parameter& x : parameters) bytes += x.value.device() == Device::Meta() ? x.value.bytes() : 0;
+  return bytes;
+}
+
+// Asks for all at once, and touches none. Weight by weight, an absurd model would fill the device first.
+void CheckRoomForWeights(int64_t bytes, Device device) {
+  constexpr int64_t kGiB = 1 << 30;
+  const MemoryStats held = CachingAllocator::Of(device).stats();
+  const int64_t needed = bytes - (held.reserved - held.used);
+  if (needed < kGiB) return;
+  Backend& backend = BackendOf(device);
+  if (void* memory = backend.Allocate(device.index, needed))
+    return backend.Free(device.index, memory, needed);
+  throw OutOfMemory(fmt::format("{} is out of memory: needed {:.2f} GiB more for the weights alone", device,
+                                static_cast<double>(needed) / kGiB));
 }
 
 }  // namespace
@@ -44,8 +64,8 @@ void CopyState(const StateDict& to, const StateDict& from) {
 void Module::Initialize(Device device, uint64_t seed) {
   std::vector<Parameter> fresh = Parameters();
   std::erase_if(fresh, [](const Parameter& parameter) { return parameter.value.device() != Device::Meta(); });
-  int64_t bytes = 0;
-  for (const Parameter& parameter : fresh) bytes += parameter.value.bytes();
+  const int64_t bytes = UnallocatedBytes(fresh);
+  CheckRoomForWeights(bytes, device);
   ProgressMeter meter("initializing", bytes);
   for (const Parameter& parameter : fresh) {
     parameter.value.SetData(Zeros(parameter.value.shape(), parameter.value.dtype(), device));
@@ -57,6 +77,7 @@ void Module::Initialize(Device device, uint64_t seed) {
 }
 
 void Module::Allocate(Device device) {
+  CheckRoomForWeights(UnallocatedBytes(Parameters()), device);
   for (const Parameter& parameter : Parameters()) {
     const Tensor& value = parameter.value;
     if (value.device() == Device::Meta()) value.SetData(Zeros(value.shape(), value.dtype(), device));

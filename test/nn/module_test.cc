@@ -41,6 +41,13 @@ TEST_P(ModuleTest, StartingWeightsDependOnlyOnSeedAndName) {
   EXPECT_NE(weights(device(), 1, "first.weight"), weights(device(), 2, "first.weight"));
 }
 
+TEST_P(ModuleTest, AModelBeyondAllMemoryGetsNone) {
+  models::Transformer model({.vocab_size = 8, .max_length = 8, .layers = 256, .width = 32768, .heads = 8});
+  EXPECT_ERROR(model.Initialize(device()), "GiB more for the weights alone");
+  EXPECT_ERROR(model.Allocate(device()), "GiB more for the weights alone");
+  for (const nn::Parameter& x : model.Parameters()) ASSERT_EQ(x.value.device(), Device::Meta()) << x.name;
+}
+
 TEST(Module, LoadsAWholeStateOrNothing) {
   TwoLayers from;
   TwoLayers to;
