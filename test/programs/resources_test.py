@@ -113,6 +113,11 @@ class FullDiskTest(ResourceTestCase):
         self.assertTrue((self.folder / "run/step_00000010").exists())
         self.assertTrue((self.folder / "hf/model.safetensors").exists())
 
+    def test_a_closed_standard_output_sends_the_log_into_no_file(self) -> None:
+        process = self.attempt(self.training | dict(metrics_file="m.jsonl"), preexec_fn=lambda: os.close(1))
+        self.assert_fails(process, "standard output")
+        self.assertEqual([row["step"] for row in read_metrics(self.folder / "m.jsonl")], list(range(1, 11)))
+
     def test_a_disk_without_room_is_found_before_training(self) -> None:
         (self.folder / "disk").mkdir()
         mount = 'mount -t tmpfs -o size=1m none disk && exec "$@"'

@@ -6,8 +6,10 @@
 #include <new>
 #include <vector>
 
+#include <fcntl.h>
 #include <gflags/gflags.h>
 #include <glog/logging.h>
+#include <unistd.h>
 
 #include "infini_train/comm/process_group.h"
 #include "infini_train/core/error.h"
@@ -81,6 +83,10 @@ void ForgiveLostOutput() {
 
 int RunProgram(int argc, char** argv, std::string_view usage, std::string_view flag_files,
                const std::function<void()>& body) {
+  // The first file opened would take the place of a standard stream that is closed, and receive its text.
+  int spare = 0;
+  while ((spare = open("/dev/null", O_RDONLY)) >= 0 && spare <= STDERR_FILENO) continue;
+  close(spare);
   FLAGS_logtostderr = true;
   FLAGS_log_prefix = false;
   google::InitGoogleLogging(argv[0]);
