@@ -99,10 +99,8 @@ struct AttentionTask {
   int64_t batch, kv_head, share;
 };
 
-// A head's rows are short and far apart, which the processor's own prefetching does not follow.
 void Prefetch(std::initializer_list<Matrix> heads) {
-  for (const Matrix& head : heads)
-    head.ForEachCacheLine([](const void* line) { __builtin_prefetch(line, 0, 2); });
+  for (const Matrix& head : heads) head.Prefetch();
 }
 
 template <typename T>

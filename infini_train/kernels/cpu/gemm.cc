@@ -84,7 +84,7 @@ class BlockedProduct {
   void ChooseBlocks(int64_t most_columns) {
     const int64_t step = multiplier_.tile_columns;
     const int64_t least_down = CeilDiv(rows_, kMostBlockRows);
-    const int64_t least_across = CeilDiv(columns_, most_columns / step * step);
+    const int64_t least_across = CeilDiv(columns_, std::max(most_columns / step * step, step));
     double least_time = INFINITY;
     for (int64_t down = least_down; down < least_down + std::min<int64_t>(threads_, 32); ++down) {
       for (int64_t across = least_across; across < least_across + std::min<int64_t>(threads_, 16); ++across) {

@@ -6,6 +6,12 @@ namespace infini_train::kernels::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
 
+// Into the second-level cache. Without the asm, GCC drops calls of a function that only prefetches.
+inline void PrefetchLine(const void* line) {
+  __builtin_prefetch(line, 0, 2);
+  asm volatile("");
+}
+
 // A view of a matrix of any dtype, cheap enough for inner loops.
 struct Matrix {
   Operand At(int64_t row, int64_t column = 0) const {
@@ -34,6 +40,11 @@ struct Matrix {
       const auto* start = static_cast<const std::byte*>(data.data) + row * along.row_stride * size;
       for (int64_t offset = 0; offset < bytes; offset += kCacheLine) body(start + offset);
     }
+  }
+
+  // For short rows, which the processor's own prefetching is too slow to follow.
+  void Prefetch() const {
+    ForEachCacheLine([](const void* line) { PrefetchLine(line); });
   }
 
   Operand data;

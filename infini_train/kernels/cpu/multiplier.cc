@@ -25,7 +25,7 @@ class Prefetcher {
 
   void Step() {
     for (const auto* stop = next_ + std::min(per_step_, end_ - next_); next_ != stop; ++next_)
-      __builtin_prefetch(*next_, 0, 2);
+      PrefetchLine(*next_);
   }
 
  private:

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <vector>
 
+#include "infini_train/kernels/cpu/matrix.h"
 #include "infini_train/kernels/cpu/parallel.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
@@ -31,7 +32,8 @@ void NormAs(const NormArgs& args) {
     const T* shift = Load(bias, width, values + 2 * width);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t start = row * width;
-      for (Operand next : {x, branch, sum, normalized, out}) Prefetch(next + (start + width), width);
+      for (Operand next : {x, branch, sum, normalized, out})
+        Matrix{next + (start + width), 1, width}.Prefetch();
       const T* first = Load(x + start, width, values);
       const T* second = Load(branch + start, width, values + 3 * width);
       const T total = SumOf<T>(width, [=](int64_t i) { return values[i] = first[i] + second[i]; });
@@ -74,7 +76,7 @@ void NormBackwardAs(const NormBackwardArgs& args) {
     for (int64_t row = begin; row < end; ++row) {
       const int64_t start = row * width;
       for (Operand next : {out_grad, normalized, sum_grad, x_grad, branch_grad})
-        Prefetch(next + (start + width), width);
+        Matrix{next + (start + width), 1, width}.Prefetch();
       const T* grad = Load(out_grad + start, width, result + 2 * width);
       const T* unit = Load(normalized + start, width, result + 3 * width);
       if (args.weighted) {

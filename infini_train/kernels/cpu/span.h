@@ -23,13 +23,6 @@ T* StoreTarget(Operand to, T* buffer, int64_t stride = 1) {
 template <typename T>
 void Store(Operand to, int64_t count, const T* values, int64_t stride = 1);
 
-// Starts to fetch `count` values, which may lie past the operand's end. One core's own prefetching keeps too
-// few requests in flight to use the memory's bandwidth.
-inline void Prefetch(Operand run, int64_t count) {
-  const auto* bytes = static_cast<const std::byte*>(run.data);
-  for (int64_t i = 0; run && i < count * SizeOf(run.dtype); i += 64) __builtin_prefetch(bytes + i, 0, 2);
-}
-
 // Calls `body.operator()<T>()` with the type in which to compute on `dtype`.
 template <typename Body>
 void DispatchWide(DType dtype, std::string_view op, const Body& body) {

@@ -57,8 +57,7 @@ class WordReader {
 
   void Prefetch(int64_t down, int64_t along) const {
     if (down * kTall + kRows > values_.rows) return;
-    for (int i = 0; i < kRows; ++i)
-      __builtin_prefetch(values_.Row<S>(down * kTall + i) + along * kWide, 0, 2);
+    for (int i = 0; i < kRows; ++i) PrefetchLine(values_.Row<S>(down * kTall + i) + along * kWide);
   }
 
  private:

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "infini_train/kernels/cpu/matrix.h"
 #include "infini_train/kernels/cpu/parallel.h"
 #include "infini_train/kernels/cpu/register.h"
 #include "infini_train/kernels/cpu/span.h"
@@ -24,7 +25,7 @@ void SumRows(const SumArgs& args, T* totals) {
     for (int64_t run = begin; run < end; ++run) {
       const int64_t start = run % runs * kSumRun;
       const int64_t count = std::min(kSumRun, length - start);
-      Prefetch(in + (run / runs * length + start + count), count);
+      Matrix{in + (run / runs * length + start + count), 1, count}.Prefetch();
       const T* x = Load(in + (run / runs * length + start), count, buffer);
       partials[run] = args.square ? SumOf<T>(count, [=](int64_t i) { return x[i] * x[i]; })
                                   : SumOf<T>(count, [=](int64_t i) { return x[i]; });
