@@ -1,24 +1,21 @@
 #include "infini_train/data/bpe_tokenizer.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "infini_train/data/utf8.h"
 
 namespace infini_train::data {
 
-void AddedTokens::Add(Token token) {
-  std::vector<Token>& bucket = by_first_byte_[static_cast<uint8_t>(token.text[0])];
-  const auto shorter = [&](const Token& other) { return other.text.size() < token.text.size(); };
-  const auto place = std::ranges::find_if(bucket, shorter);
-  bucket.insert(place, std::move(token));
-  empty_ = false;
+void AddedTokens::Add(const Token& token) {
+  lengths_by_first_byte_[static_cast<uint8_t>(token.first[0])].insert(token.first.size());
+  ids_.insert(token);
 }
 
 std::pair<size_t, const AddedTokens::Token*> AddedTokens::Find(std::string_view text) const {
-  for (size_t start = 0; !empty_ && start < text.size(); ++start) {
-    for (const Token& token : by_first_byte_[static_cast<uint8_t>(text[start])]) {
-      if (text.substr(start).starts_with(token.text)) return {start, &token};
+  for (size_t start = 0; !ids_.empty() && start < text.size(); ++start) {
+    for (const size_t length : lengths_by_first_byte_[static_cast<uint8_t>(text[start])]) {
+      if (const auto token = ids_.find(text.substr(start, length)); token != ids_.end())
+        return {start, &*token};
     }
   }
   return {text.size(), nullptr};
@@ -50,8 +47,8 @@ void BpeTokenizer::EncodePiece(std::string_view text, size_t step, std::vector<i
       const auto [start, token] = added->Find(text);
       pass_on(text.substr(0, start));
       if (token == nullptr) break;
-      ids.push_back(token->id);
-      text.remove_prefix(start + token->text.size());
+      ids.push_back(token->second);
+      text.remove_prefix(start + token->first.size());
     }
   } else if (std::holds_alternative<ComposeStep>(steps_[step])) {
     pass_on(Compose(text));

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <variant>
@@ -15,18 +18,16 @@ namespace infini_train::data {
 // Tokens added after training, such as Qwen3's <think>, which are matched whole before any merging.
 class AddedTokens {
  public:
-  struct Token {
-    std::string text;
-    int64_t id;
-  };
+  using Token = std::pair<const std::string, int64_t>;  // Its text and id.
 
-  void Add(Token token);
+  void Add(const Token& token);
   // Where the first token in `text` starts, and the longest one there; or the text's size and null.
   std::pair<size_t, const Token*> Find(std::string_view text) const;
 
  private:
-  std::vector<std::vector<Token>> by_first_byte_{256};  // Longest first.
-  bool empty_ = true;
+  std::map<std::string, int64_t, std::less<>> ids_;
+  // Models for speech add tens of thousands that start alike, but in few lengths.
+  std::vector<std::set<size_t, std::greater<>>> lengths_by_first_byte_{256};
 };
 
 struct ComposeStep {};

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "infini_train/core/random.h"
+#include "infini_train/data/bpe_tokenizer.h"
 #include "infini_train/data/stream_decoder.h"
 #include "infini_train/data/utf8.h"
 #include "infini_train/io/llmc_header.h"
@@ -57,6 +58,20 @@ TEST(Tokenizer, MatchesAddedTokensButNeverSpecialOnes) {
   EXPECT_EQ(tokenizer->Encode("<|endoftext|>"), (Ids{8, 9, 9}));  // The bytes that this vocabulary has.
   EXPECT_EQ(tokenizer->Decode(Ids{10, 70000, 12, 70001}), " ab<b><|endoftext|>");
   EXPECT_EQ(tokenizer->vocab_size(), 70001);
+}
+
+// Trying each token in turn would take minutes here.
+TEST(AddedTokens, TheLongestOfManyThatStartAlikeIsFound) {
+  constexpr int64_t kCount = 100'000;
+  AddedTokens added;
+  for (int64_t id = 0; id < kCount; ++id) added.Add({fmt::format("<{}", id), id});
+  for (int64_t id = 0; id < kCount; ++id) {
+    const auto [start, token] = added.Find(fmt::format("<<{}{}", id, id % 2 == 0 ? "" : "x"));
+    ASSERT_EQ(start, 1);
+    ASSERT_EQ(token->second, id);
+  }
+  EXPECT_EQ(added.Find("<123456").second->second, 12345);
+  EXPECT_EQ(added.Find("1<").second, nullptr);
 }
 
 // A quadratic merge would take hours here.
