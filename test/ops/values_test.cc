@@ -97,6 +97,7 @@ TEST_P(ValuesTest, TensorsPastTwoToThe31ElementsAreRight) {
     AddInto(logits, Full({kClasses}, 0.5, DType::kBFloat16, device()), 0);
     EXPECT_EQ(Sum(logits).Item(), 2);
     EXPECT_EQ(Sum(logits, 0).ToVector()[7], 2);
+    EXPECT_EQ((Transpose(Narrow(logits, 1, 5, 3)) * 2).ToVector().back(), 4);
 
     const Tensor targets = Full({kRows}, -100, DType::kInt64, device());
     Fill(Narrow(targets, 0, kRows - 1, 1), 7);

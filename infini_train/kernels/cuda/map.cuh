@@ -87,6 +87,9 @@ __device__ __noinline__ std::array<Pack<kWidth, T>, 1> ApplyOneOf(
   return out;
 }
 
+// Half the width makes the arithmetic on places several times shorter. A call that reaches further is split.
+using MapIndex = uint32_t;
+
 template <int kCount>
 struct Walk {
   StridedLoop<kCount> loop;
@@ -106,8 +109,7 @@ struct Walk {
     return allowed;
   }
 
-  // Whether every index and offset fits in 31 bits, which makes the kernel's arithmetic several times
-  // shorter.
+  // Whether every index and offset fits in 31 bits.
   bool IsSmall() const {
     int64_t reach = loop.rows * loop.columns;
     for (int i = 0; i < kCount; ++i) {
@@ -119,13 +121,12 @@ struct Walk {
   }
 
   // Where an element is in each operand.
-  template <typename Index>
-  __device__ auto OffsetsOf(Index element) const {
-    const Index row = loop.row_rank == 0 ? 0 : element / static_cast<Index>(loop.columns);
-    const Index column = element - row * static_cast<Index>(loop.columns);
+  __device__ auto OffsetsOf(MapIndex element) const {
+    const MapIndex row = loop.row_rank == 0 ? 0 : element / static_cast<MapIndex>(loop.columns);
+    const MapIndex column = element - row * static_cast<MapIndex>(loop.columns);
     auto offsets = loop.RowOffsets(row);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) offsets[i] += column * static_cast<Index>(loop.column_strides[i]);
+    for (int i = 0; i < kCount; ++i) offsets[i] += column * static_cast<MapIndex>(loop.column_strides[i]);
     return offsets;
   }
 };
@@ -136,13 +137,12 @@ __global__ void __launch_bounds__(kMapThreads)
   constexpr int kOut = kOutputs<F>;
   constexpr int kCount = kPacks<F, kWidth>;
   constexpr bool kFlags = kIsOneOf<F> && kWidth == kVector;
-  using Index = std::conditional_t<kWidth == kVector, uint32_t, int64_t>;
-  const Index total = walk.loop.rows * walk.loop.columns;
+  const MapIndex total = walk.loop.rows * walk.loop.columns;
   const auto element = [](int pack) {
-    return ((Index{blockIdx.x} * kCount + pack) * kMapThreads + threadIdx.x) * kWidth;
+    return ((MapIndex{blockIdx.x} * kCount + pack) * kMapThreads + threadIdx.x) * kWidth;
   };
 
-  std::array<Index, kOut + F::kInputs> offsets[kCount];
+  std::array<MapIndex, kOut + F::kInputs> offsets[kCount];
   std::conditional_t<kFlags, FetchFlagsOrFloats, Fetch<kWidth, T>> fetched[kCount][F::kInputs];
 #pragma unroll
   for (int pack = 0; pack < kCount; ++pack) {
@@ -175,26 +175,40 @@ __global__ void __launch_bounds__(kMapThreads)
   }
 }
 
+// The dimension along which the first tensor's elements, or any tensor's memory, reach furthest.
+inline int WidestDimension(std::span<const Tensor> tensors) {
+  const Shape& shape = tensors[0].shape();
+  Shape reaches = ContiguousStrides(shape);
+  for (int dim = 0; dim < shape.rank(); ++dim) {
+    for (const Tensor& x : tensors) {
+      if (x.defined()) reaches[dim] = std::max(reaches[dim], raw::Expand(x, shape).stride(dim));
+    }
+    reaches[dim] *= shape[dim] - 1;
+  }
+  return std::ranges::max_element(reaches) - reaches.begin();
+}
+
 template <typename T, typename F>
 void MapAs(const MapOperands<F>& tensors, const F& functor) {
   const Tensor& out = tensors[0];
-  // Halves of a huge call, such as a large model's update, can still take the fast kernel.
-  if (out.numel() > (1 << 30) && out.size(0) > 1) {
-    const int64_t middle = out.size(0) > 2 * kVector ? RoundUp(out.size(0) / 2, kVector) : 1;
-    for (const auto& [start, length] : {std::pair{int64_t{0}, middle}, {middle, out.size(0) - middle}}) {
+  const Walk<kOutputs<F> + F::kInputs> walk{{out.shape(), tensors}, OperandsOf(tensors, kOutputs<F>)};
+  if (!walk.IsSmall()) {
+    const int dim = WidestDimension(tensors);
+    const int64_t size = out.size(dim), middle = RoundUp(size / 2, size > 2 * kVector ? kVector : 1);
+    for (const auto& [start, length] : {std::pair{int64_t{0}, middle}, {middle, size - middle}}) {
       MapOperands<F> part = tensors;
-      for (Tensor& x : part) x = x.defined() ? raw::Narrow(raw::Expand(x, out.shape()), 0, start, length) : x;
+      for (Tensor& x : part)
+        x = x.defined() ? raw::Narrow(raw::Expand(x, out.shape()), dim, start, length) : x;
       MapAs<T>(part, functor);
     }
     return;
   }
-  const Walk<kOutputs<F> + F::kInputs> walk{{out.shape(), tensors}, OperandsOf(tensors, kOutputs<F>)};
   const auto launch = [&]<int kWidth>() {
     const int64_t blocks = CeilDiv(out.numel(), kWidth * kPacks<F, kWidth> * kMapThreads);
     Launch(MapKernel<T, kWidth, F>, out.device(), {blocks, kMapThreads}, walk, functor);
   };
   if constexpr (std::is_same_v<T, float>) {
-    if (walk.AllowsVectors(kIsOneOf<F>) && walk.IsSmall()) return launch.template operator()<kVector>();
+    if (walk.AllowsVectors(kIsOneOf<F>)) return launch.template operator()<kVector>();
   }
   launch.template operator()<1>();
 }
