@@ -16,6 +16,18 @@ namespace {
 
 constexpr int64_t kQueryTile = 64;
 constexpr int64_t kKeyBlock = 192;
+constexpr int64_t kEnoughTasks = 24;
+
+// Rounds halves up, in a quarter of Convert's instructions. NaNs survive, since those that arise from
+// bfloat16 have no low bits to carry.
+template <typename Weight, typename T>
+Weight Rounded(T value) {
+  if constexpr (std::is_same_v<Weight, BFloat16>) {
+    return BitCast<BFloat16>(static_cast<uint16_t>((BitCast<uint32_t>(value) + 0x8000) >> 16));
+  } else {
+    return value;
+  }
+}
 
 // A (batch, length, heads, size) tensor as a matrix for each head.
 class Heads {
@@ -75,7 +87,7 @@ struct AttentionTask {
     return args.out.size(2) / args.in.k.size(2) * CeilDiv(args.out.size(1), kQueryTile);
   }
   static int64_t SharesOf(const AttentionArgs& args) {
-    return std::min(CeilDiv(48, args.out.size(0) * args.in.k.size(2)), CeilDiv(TilesOf(args), 4));
+    return std::min(CeilDiv(kEnoughTasks, args.out.size(0) * args.in.k.size(2)), CeilDiv(TilesOf(args), 4));
   }
 
   template <typename Body>
@@ -140,7 +152,7 @@ struct RunningSoftmax {
       for (int i = 0; i < kQueryTile; ++i) {
         const T weight = math::Exp(row[i] - top[i]);
         sum[i] += weight;
-        to[i] = Convert<Weight>(weight);
+        to[i] = Rounded<Weight>(weight);
       }
     }
     T decay[kQueryTile];
@@ -170,10 +182,10 @@ void AttentionAs(const Multiplier& unit, const AttentionArgs& args) {
 
   AttentionTask::ForEach(args, [&](const AttentionTask& task) {
     Scratch scratch;
-    Strips queries = unit.NewRight(scratch, size, kQueryTile),
-           by_query = unit.NewLeft(scratch, kQueryTile, kKeyBlock);
-    const Matrix scores = unit.NewSums(scratch, kKeyBlock, kQueryTile),
-                 out = unit.NewSums(scratch, kQueryTile, size);
+    Strips queries = unit.NewRight(scratch, size, kQueryTile);
+    Strips by_query = unit.NewLeft(scratch, kQueryTile, kKeyBlock);
+    const Matrix scores = unit.NewSums(scratch, kKeyBlock, kQueryTile);
+    const Matrix out = unit.NewSums(scratch, kQueryTile, size);
     const Matrix weights = {scratch.New(kKeyBlock * kQueryTile, unit.dtype), kKeyBlock, kQueryTile};
     Strips keys = unit.NewLeft(scratch, length, size), values = unit.NewRight(scratch, length, size);
     Prefetch({task.In(k), task.In(v)});
@@ -227,8 +239,8 @@ struct SoftmaxSlopes {
         const T value = math::Exp(score[i] * scale - log_sum_exp[i]);
         const T grad = value * (weight_grad[i] - mean_grad[i]) * scale;
         const bool sees = tile.Sees(i, first_key + key);
-        weight[i] = Convert<Weight>(sees ? value : 0);
-        score_grad[i] = Convert<Weight>(sees ? grad : 0);
+        weight[i] = Rounded<Weight>(sees ? value : 0);
+        score_grad[i] = Rounded<Weight>(sees ? grad : 0);
       }
     }
   }
@@ -244,18 +256,18 @@ void AttentionBackwardAs(const Multiplier& unit, const Qkv& grad, const Tensor& 
   const int64_t length = args.out.size(1), size = args.out.size(3);
   const Heads q = Heads::Input(args.in.q), k = Heads::Input(args.in.k), v = Heads::Input(args.in.v);
   const Heads outputs = Heads::Input(args.out), out_grads = Heads::Input(out_grad);
-  const Heads q_grads = Heads::Output(grad.q), k_grads = Heads::Output(grad.k),
-              v_grads = Heads::Output(grad.v);
+  const Heads q_grads = Heads::Output(grad.q);
+  const Heads k_grads = Heads::Output(grad.k), v_grads = Heads::Output(grad.v);
   const T* log_sum_exp = args.log_sum_exp.data<T>();
 
   AttentionTask::ForEach(args, [&](const AttentionTask& task) {
     Scratch scratch;
-    Strips q_columns = unit.NewRight(scratch, size, kQueryTile),
-           q_rows = unit.NewRight(scratch, kQueryTile, size);
-    Strips grad_columns = unit.NewRight(scratch, size, kQueryTile),
-           grad_rows = unit.NewRight(scratch, kQueryTile, size);
-    Strips by_key = unit.NewLeft(scratch, kKeyBlock, kQueryTile),
-           by_query = unit.NewLeft(scratch, kQueryTile, kKeyBlock);
+    Strips q_columns = unit.NewRight(scratch, size, kQueryTile);
+    Strips q_rows = unit.NewRight(scratch, kQueryTile, size);
+    Strips grad_columns = unit.NewRight(scratch, size, kQueryTile);
+    Strips grad_rows = unit.NewRight(scratch, kQueryTile, size);
+    Strips by_key = unit.NewLeft(scratch, kKeyBlock, kQueryTile);
+    Strips by_query = unit.NewLeft(scratch, kQueryTile, kKeyBlock);
     const Matrix scores = unit.NewSums(scratch, kKeyBlock, kQueryTile);
     const Matrix weight_grads = unit.NewSums(scratch, kKeyBlock, kQueryTile);
     const Matrix weights = {scratch.New(kKeyBlock * kQueryTile, unit.dtype), kKeyBlock, kQueryTile};

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "infini_train/core/strided_loop.h"
-#include "infini_train/kernels/cpu/matrix.h"
 #include "infini_train/kernels/cpu/parallel.h"
 #include "infini_train/kernels/cpu/span.h"
 #include "infini_train/kernels/map.h"
@@ -47,8 +46,6 @@ void ForEachRun(const std::array<Tensor, kOut + kIn>& tensors, const void* funct
       std::array<const T*, kIn> in;
       for (size_t i = 0; i < kOut; ++i) out[i] = StoreTarget(at(i), buffers[i], strides[i]);
       for (size_t i = kOut; i < kAll; ++i) in[i - kOut] = Load(at(i), count, buffers[i], strides[i]);
-      for (size_t i = kOut; i < kAll && runs_per_row > 64; ++i)
-        Matrix{at(i) + kRunLength, strides[i] == 1, kRunLength}.Prefetch();
       apply(functor, count, out, in);
       for (size_t i = 0; i < kOut; ++i) Store(at(i), count, out[i], strides[i]);
     }

@@ -197,6 +197,9 @@ struct AmxUnit {
       _tile_loadd(4, left, kLeftBytes);
       _tile_stream_loadd(6, right, kRightBytes);
       _tile_dpbf16ps(0, 4, 6);
+      // A register cannot load ahead while it is in use, so the cache must.
+#pragma GCC unroll 32
+      for (int i = 0; i < kColumns; ++i) __builtin_prefetch(right + (2 * kColumns + i) * kStep);
       _tile_stream_loadd(7, right + kHalf, kRightBytes);
       _tile_dpbf16ps(1, 4, 7);
       _tile_loadd(5, left + kHalf * kStep, kLeftBytes);
