@@ -6,13 +6,16 @@
 #include "infini_train/kernels/raw.h"
 #include "test/support/tensors.h"
 
-namespace infini_train::kernels::cpu {
+namespace infini_train {
 namespace {
 
+using kernels::cpu::Matrices;
+using kernels::cpu::Multiplier;
+
 // What the bfloat16 instructions do, so that processors without them also test their layout.
-void MultiplyPairsSlowly(const StripProduct& product) {
+void MultiplyPairsSlowly(const kernels::cpu::StripProduct& product) {
   const auto& [sums, left, right, accumulate, upcoming] = product;
-  const auto value = [](const Strips& strips, int64_t row, int64_t column, int half) {
+  const auto value = [](const kernels::cpu::Strips& strips, int64_t row, int64_t column, int half) {
     const int64_t word = column / strips.width * strips.stride + row * strips.width + column % strips.width;
     return static_cast<float>(static_cast<const BFloat16*>(strips.data.data)[2 * word + half]);
   };
@@ -29,7 +32,7 @@ void MultiplyPairsSlowly(const StripProduct& product) {
 Tensor Multiplied(const Multiplier& multiplier, const Tensor& a, const Tensor& b, int parts) {
   Tensor product = Tensor::Empty({a.size(0), b.size(1)}, Widen(a.dtype()));
   const Matrices out = Matrices::Output(product);
-  const auto finish = [&](const GemmRun& run) {
+  const auto finish = [&](const kernels::cpu::GemmRun& run) {
     const int64_t size = SizeOf(product.dtype());
     for (int part = 0; part < parts; ++part) {
       std::memcpy((run.In(out) + part * b.size(1) / parts).data,
@@ -82,4 +85,4 @@ TEST(Gemm, LaysOutPairsOfBFloat16) {
 }
 
 }  // namespace
-}  // namespace infini_train::kernels::cpu
+}  // namespace infini_train

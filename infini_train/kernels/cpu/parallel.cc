@@ -23,8 +23,10 @@ void ShareChunks(int64_t count, int64_t chunk, const std::function<void(int64_t,
       const int64_t first = CeilDiv(chunks * owner, threads), end = CeilDiv(chunks * (owner + 1), threads);
       std::atomic<int64_t>& taken = stretches[owner].taken;
       // Reading first leaves a finished stretch's cache line shared.
-      for (int64_t next = 0; first + taken < end && (next = first + taken++) < end;)
-        body(next * chunk, std::min((next + 1) * chunk, count));
+      while (first + taken < end) {
+        const int64_t next = first + taken++;
+        if (next < end) body(next * chunk, std::min((next + 1) * chunk, count));
+      }
     }
   }
 }
