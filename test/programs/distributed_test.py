@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from program_support import GPT2, SMALL_MODEL, ProgramTestCase, Run, command, environment
-from script_support import Flags, read_metrics
+from script_support import Flags, mpirun, read_metrics
 
 GPT2_MODEL = SMALL_MODEL | dict(n_layer=5, n_head=3)
 LLAMA_MODEL = dict(
@@ -46,19 +46,6 @@ LAYOUTS: list[tuple[int, Flags]] = [
 def infini_run(ranks: int, *options: str) -> list[str]:
     launcher = str(GPT2.with_name("infini_run"))
     return [launcher, f"--nproc_per_node={ranks}", "--rdzv_endpoint=127.0.0.1:0", *options, "--"]
-
-
-def mpirun(ranks: int) -> list[str]:
-    return [
-        "mpirun",
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--mca",
-        "btl",
-        "self,vader",
-        "-n",
-        str(ranks),
-    ]
 
 
 def children(pid: int) -> list[int]:

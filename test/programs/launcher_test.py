@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from script_support import BUILD, ScratchTestCase, as_arguments
+from script_support import BUILD, ScratchTestCase, as_arguments, mpirun
 
 INFINI_RUN = str(BUILD / "infini_run")
 BENCH = str(BUILD / "collectives_bench")
@@ -111,9 +111,7 @@ class CollectivesTest(LauncherTestCase):
 
     @unittest.skipUnless(shutil.which("mpirun"), "no mpirun")
     def test_mpirun(self) -> None:
-        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "4"]
-        mpirun += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
-        self.assert_right(self.spawn([*mpirun, *CHECK, "--counts=1,70001"]), 4)
+        self.assert_right(self.spawn([*mpirun(4), *CHECK, "--counts=1,70001"]), 4)
 
     @unittest.skipUnless(TORCHRUN.exists(), "no torchrun")
     def test_torchrun(self) -> None:

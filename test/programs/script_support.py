@@ -26,6 +26,13 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
 
 
+def mpirun(ranks: int) -> list[str]:
+    options = ["--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
+    options += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
+    options += ["-x", "ASAN_OPTIONS=detect_leaks=0"]  # Open MPI and its plugins leak as they start.
+    return ["mpirun", *options]
+
+
 def llmc_header(*fields: int) -> bytes:
     return struct.pack(f"<{len(fields)}i", *fields).ljust(1024, b"\0")
 
