@@ -146,7 +146,7 @@ class MemoryTest(ResourceTestCase):
         )
         for device in DEVICES:
             flags = self.training | dict(model=huge, device=device)
-            self.assert_out_of_memory(flags, "needed 2048.00 GiB", "--zero_stage")
+            self.assert_out_of_memory(flags, "needed 214", "for the weights alone", "--zero_stage")
 
     def test_a_batch_that_is_too_large_to_start_resume_or_validate_with(self) -> None:
         wide = self.write("wide.json", json.dumps(SMALL_MODEL | dict(n_layer=1, n_embd=2, n_inner=2**18)))
