@@ -18,6 +18,11 @@ bool TryPool(const PoolArgs& args) {
   for (int x = 0; x < std::ssize(spanning); ++x) spanning[x] = pooler.columns.Spanning(x);
 
   const auto walk = [&, pooler, backward = args.backward](int64_t begin, int64_t end) {
+    // Claims the results' cache lines all at once. Among a pixel's other stores, each would be waited for
+    // alone.
+    const int64_t per_line = width * pooler.channels;
+    std::fill(pooler.to + begin * per_line, pooler.to + end * per_line, 0);
+    if (kMax && !backward) std::fill(pooler.choices + begin * per_line, pooler.choices + end * per_line, 0);
     for (int64_t line = begin; line < end; ++line) {
       const int64_t image = line / height;
       const int y = line % height;
